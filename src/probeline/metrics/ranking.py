@@ -1,0 +1,52 @@
+"""How well logits rank positives above negatives, whatever the threshold."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from probeline.errors import ProbelineError
+from probeline.metrics.checks import both_classes
+from probeline.metrics.intervals import Interval, codes, wilson
+
+
+def auroc(logits: ArrayLike, labels: ArrayLike) -> float:
+    """The chance that a positive row outscores a negative one. A tie counts half."""
+    negative, positive = both_classes(logits, labels)
+    return float(_share_below(negative, positive).mean())
+
+
+def auroc_interval(logits: ArrayLike, labels: ArrayLike, groups: ArrayLike) -> Interval:
+    """A 95% interval: Wilson's, at the sample size that matches DeLong's variance summed by group."""
+    negative, positive = both_classes(logits, labels)
+    values, is_positive, group = np.asarray(logits, dtype=float), np.asarray(labels) == 1, codes(groups)
+    area = auroc(logits, labels)
+    influence = np.where(
+        is_positive,
+        (_share_below(negative, values) - area) / len(positive),
+        (1 - _share_below(positive, values) - area) / len(negative),
+    )
+    variance = float((np.bincount(group, influence) ** 2).sum())
+    fewest = min(len(np.unique(group[side])) for side in (is_positive, ~is_positive))
+    # Perfect ranking, constant logits and a class of one group all leave no variance to measure.
+    size = area * (1 - area) / variance if variance > 1e-20 and fewest > 1 else fewest
+    return wilson(area * size, size)
+
+
+def roc_curve(logits: ArrayLike, labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """The false-positive rate and recall of every threshold, from flagging no row to flagging all."""
+    negative, positive = both_classes(logits, labels)
+    cuts = np.append(np.union1d(negative, positive), np.inf)[::-1]
+    fpr, recall = ((len(side) - np.searchsorted(side, cuts)) / len(side) for side in (negative, positive))
+    return fpr, recall
+
+
+def recall_at_fpr(logits: ArrayLike, labels: ArrayLike, max_fpr: float) -> float:
+    """The highest recall of any threshold that flags at most `max_fpr` of these negative rows."""
+    if not 0 <= max_fpr <= 1:
+        raise ProbelineError(f"The false-positive rate is {max_fpr}. Use a fraction between 0 and 1.")
+    fpr, recall = roc_curve(logits, labels)
+    return float(recall[fpr <= max_fpr].max())
+
+
+def _share_below(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
+    below, through = np.searchsorted(ordered, values, "left"), np.searchsorted(ordered, values, "right")
+    return (below + through) / (2 * len(ordered))
