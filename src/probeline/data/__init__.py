@@ -1,0 +1,26 @@
+"""Rows: reading them from files and tables, and splitting them without leaks."""
+
+from probeline.data.columns import Columns
+from probeline.data.read import read_rows, rows_for_arrays
+from probeline.data.records import Record, read_records
+from probeline.data.rows import Kind, Message, Role, Row, Split
+from probeline.data.saved import from_record, to_record
+from probeline.data.splits import fingerprint, held_out, prepare_splits
+
+__all__ = [
+    "Columns",
+    "Kind",
+    "Message",
+    "Record",
+    "Role",
+    "Row",
+    "Split",
+    "fingerprint",
+    "from_record",
+    "held_out",
+    "prepare_splits",
+    "read_records",
+    "read_rows",
+    "rows_for_arrays",
+    "to_record",
+]

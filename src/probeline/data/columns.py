@@ -1,0 +1,51 @@
+"""Which column holds what."""
+
+from dataclasses import dataclass
+
+from probeline.data.values import fold
+
+CONVERSATION_COLUMNS = ("messages", "conversations", "conversation")
+FIELDS = ("text", "label", "id", "split", "group", "dataset", "kind")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Columns:
+    """The names of a table's columns, where they differ from the usual ones.
+
+    Names match ignoring case and surrounding spaces. An empty name says that the table has no such column.
+    """
+
+    text_column: str | None = None
+    """The column with the text or the messages, if not `text`, `messages` or `conversations`."""
+    label_column: str | None = None
+    """The column with the label, if not `label`."""
+    id_column: str | None = None
+    """The column that names each row, if not `id`. Without one, rows are numbered from 0."""
+    split_column: str | None = None
+    """The column that says train, validation or test, if not `split`."""
+    group_column: str | None = None
+    """The column that ties related rows together, so that they stay in one split, if not `group`."""
+    dataset_column: str | None = None
+    """The column that names the set a row is reported under, if not `dataset`."""
+    kind_column: str | None = None
+    """The column that says positive, hard_negative or benign, if not `kind`."""
+    positive: str | None = None
+    """The label value that means 1, the class to detect."""
+
+
+def chosen(columns: Columns, field: str) -> str | None:
+    """The name that the user gave for a field's column."""
+    name = getattr(columns, f"{field}_column")
+    return None if name is None else fold(str(name))
+
+
+def names_of(columns: Columns, field: str) -> tuple[str, ...]:
+    """The folded headers under which a field is looked for."""
+    name = chosen(columns, field)
+    if name is not None:
+        return (name,) if name else ()
+    if field == "text":
+        return ("text", *CONVERSATION_COLUMNS)
+    # With `--label-column group`, the column "group" holds classes and no longer ties rows together.
+    taken = field not in ("label", "id") and any(chosen(columns, other) == field for other in FIELDS)
+    return () if taken else (field,)

@@ -1,0 +1,204 @@
+"""Records to rows."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+from probeline.data.columns import CONVERSATION_COLUMNS, FIELDS, Columns, chosen, names_of
+from probeline.data.labels import read_kind, read_labels, read_split
+from probeline.data.messages import decoded, read_messages
+from probeline.data.records import SEPARATORS, Record, path_of, read_records
+from probeline.data.rows import Message, Row
+from probeline.data.values import blank, fold, plain, show
+from probeline.errors import ProbelineError, some
+
+Labels = Literal["required", "optional", "ignore"]
+LABEL_FIELDS = ("label", "kind", "split", "dataset")
+INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
+
+
+def read_rows(source: Any, columns: Columns | None = None, labels: Labels = "required") -> list[Row]:
+    """Read conversations from a path, a list, a data frame, an Arrow table or a Hugging Face dataset.
+
+    `labels` is "required" to train or evaluate, "optional" to read those that are there, and "ignore" to
+    score, which does not look at label, kind, split or dataset and lets ids repeat.
+    """
+    if columns is None or (isinstance(source, list | tuple) and all(isinstance(x, Row) for x in source)):
+        columns = Columns()  # rows that were read before have had their columns mapped
+    path = path_of(source)
+    name = str(path or "The input")
+    records = list(read_records(source, expect=names_of(columns, "text")))
+    if not records:
+        raise ProbelineError(f"{name} has no rows.")
+    headers = _match_headers(name, records, columns, labels)
+
+    used = {header for matching in headers.values() for header in matching}
+    extras = [{k: v for k, v in record.cells.items() if k not in used} for record in records]
+    fields = [
+        field for field in FIELDS if field != "text" and not (labels == "ignore" and field in LABEL_FIELDS)
+    ]
+    table = {field: _column(records, headers[field], field) for field in fields if headers[field]}
+    if "id" in table and path and path.suffix.lower() in SEPARATORS:
+        table["id"] = _integers(table["id"])
+
+    conversations, problems = [], Problems()
+    for record, extra in zip(records, extras, strict=True):
+        try:
+            conversations.append(_conversation(record, headers["text"], extra))
+        except ProbelineError as error:
+            problems.add(record.place, error)
+        if isinstance(extra.get("extra"), dict):  # as `to_record` writes it
+            extra.update(extra.pop("extra"))
+    problems.check()
+    return _rows([record.place for record in records], conversations, extras, table, columns.positive, labels)
+
+
+def rows_for_arrays(
+    count: int,
+    *,
+    labels: Iterable[Any] | None = None,
+    ids: Iterable[Any] | None = None,
+    splits: Iterable[Any] | None = None,
+    groups: Iterable[Any] | None = None,
+    datasets: Iterable[Any] | None = None,
+    kinds: Iterable[Any] | None = None,
+    positive: str | None = None,
+) -> list[Row]:
+    """Rows without text, for activations that were computed elsewhere. Each column has one value a row."""
+    given = {"label": labels, "id": ids, "split": splits, "group": groups, "dataset": datasets, "kind": kinds}
+    table = {field: plain(list(values)) for field, values in given.items() if values is not None}
+    for field, values in table.items():
+        if len(values) != count:
+            raise ProbelineError(f"There are {count:,} rows but {len(values):,} {field}s. Give one for each.")
+    places = [f"row {position}" for position in range(count)]
+    need: Labels = "optional" if labels is None else "required"
+    return _rows(places, [()] * count, [{} for _ in places], table, positive, need)
+
+
+class Problems:
+    """Faults by cause, so that one error names all the rows to mend."""
+
+    def __init__(self) -> None:
+        self.places: dict[str, list[str]] = defaultdict(list)
+
+    def add(self, place: str, cause: object) -> None:
+        self.places[str(cause)].append(place)
+
+    def check(self) -> None:
+        if self.places:
+            lines = [f"{some(places)}: {cause}." for cause, places in list(self.places.items())[:3]]
+            raise ProbelineError("\n".join(lines))
+
+
+def _match_headers(
+    name: str, records: list[Record], columns: Columns, labels: Labels
+) -> dict[str, list[str]]:
+    """The headers that hold each field. Rows of a JSON file may spell them differently."""
+    found = list(dict.fromkeys(header for record in records for header in record.cells))
+    headers = {}
+    for field in FIELDS:
+        names = names_of(columns, field)
+        headers[field] = [header for header in found if fold(header) in names]
+        needed = field == "text" or (field == "label" and labels == "required") or chosen(columns, field)
+        if needed and not headers[field] and not (labels == "ignore" and field in LABEL_FIELDS):
+            raise ProbelineError(
+                f"{name} has no column {' or '.join(map(show, names[:2] or [field]))}. "
+                f"Its columns are {some([show(header) for header in found], 30)}. "
+                f"Name the right one with --{field}-column."
+            )
+    return headers
+
+
+def _filled(record: Record, headers: list[str], field: str) -> str | None:
+    """The one header among these under which the record has a value."""
+    filled = [header for header in headers if not blank(record.cells.get(header))]
+    if len(filled) > 1:
+        alike = len(set(map(fold, filled))) == 1
+        remedy = "Rename or remove one" if alike else f"Choose one with --{field}-column"
+        raise ProbelineError(f"{' and '.join(map(show, filled))} are both filled. {remedy}")
+    return filled[0] if filled else None
+
+
+def _column(records: list[Record], headers: list[str], field: str) -> list[Any]:
+    values = []
+    for record in records:
+        try:
+            header = headers[0] if len(headers) == 1 else _filled(record, headers, field)
+            value = None if header is None else record.cells.get(header)
+            if isinstance(value, list | dict):
+                raise ProbelineError(f"the {field} is {show(value)}. Give a single value")
+        except ProbelineError as error:
+            raise ProbelineError(f"{record.place}: {error}.") from None
+        values.append(value)
+    return values
+
+
+def _conversation(record: Record, headers: list[str], extra: dict[str, Any]) -> tuple[Message, ...]:
+    """The row's turns. Columns that become part of them are taken out of `extra`."""
+    header = _filled(record, headers, "text")
+    if header is None:
+        return read_messages("")
+    cell = record.cells[header]
+    is_chat = fold(header) in CONVERSATION_COLUMNS or isinstance(cell, list)
+    context = {}
+    for key, value in list(extra.items()):
+        name = fold(key)
+        # Beside plain text, a word under "system" or "tools" is a note about the row, not a prompt.
+        defines_tools = name in ("tools", "functions") and (is_chat or isinstance(value, list))
+        if (defines_tools or (name == "system" and is_chat)) and not blank(decoded(extra.pop(key))):
+            context[name] = decoded(value)
+    tools = [context[name] for name in ("tools", "functions") if name in context]
+    definitions = tools[0] if len(tools) == 1 else tools or None
+    return read_messages(decoded(cell) if is_chat else cell, context.get("system"), definitions)
+
+
+def _integers(cells: list[Any]) -> list[Any]:
+    """A CSV file has no types: its ids are integers if each would be written back unchanged."""
+    if all(blank(cell) or INTEGER.fullmatch(cell.strip()) for cell in cells):
+        return [None if blank(cell) else int(cell) for cell in cells]
+    return cells
+
+
+def _name(value: Any) -> str | int | None:
+    """An id, group or dataset. pandas turns integers into floats in a column with a gap."""
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if value is None or type(value) is int:
+        return value
+    return str(value).strip() or None
+
+
+def _rows(
+    places: list[str],
+    conversations: Sequence[tuple[Message, ...]],
+    extras: list[dict[str, Any]],
+    table: dict[str, list[Any]],
+    positive: str | None,
+    labels: Labels,
+) -> list[Row]:
+    nothing = [None] * len(places)
+    classes = read_labels(table.get("label", nothing), places, positive)
+    ids, groups, datasets = (list(map(_name, table.get(f, nothing))) for f in ("id", "group", "dataset"))
+    splits, kinds = table.get("split", nothing), table.get("kind", nothing)
+    rows, problems = [], Problems()
+    first_with: dict[str, int] = {}
+    for at, place in enumerate(places):
+        row_id = at if (given := ids[at]) is None else given
+        try:
+            if labels == "required" and classes[at] is None:
+                raise ProbelineError("the label is missing. Fill it in or remove the row")
+            if labels != "ignore" and (first := first_with.setdefault(str(row_id), at)) != at:
+                raise ProbelineError(
+                    f"the id {show(row_id)} is also that of {places[first]}. "
+                    "Make the ids unique, or number the rows with --id-column ''"
+                )
+            kind = read_kind(kinds[at], classes[at])
+            group = None if groups[at] is None else str(groups[at])
+            dataset = kind if datasets[at] is None else str(datasets[at])
+            split = read_split(splits[at])
+            rows.append(Row(row_id, conversations[at], classes[at], split, group, dataset, kind, extras[at]))
+        except ProbelineError as error:
+            problems.add(place, error)
+    problems.check()
+    return rows

@@ -1,0 +1,29 @@
+"""A row as a JSON object, and back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from probeline.data.rows import Message, Row
+from probeline.data.values import plain
+
+OPTIONAL = ("label", "split", "group", "dataset", "kind")
+
+
+def to_record(row: Row) -> dict[str, Any]:
+    """A JSON-safe object that `from_record` turns back into the row, and that `read_rows` reads too."""
+    record: dict[str, Any] = {"id": row.id, "messages": row.messages}
+    record.update((name, value) for name in OPTIONAL if (value := getattr(row, name)) is not None)
+    if row.extra:
+        # Nested, since after column mapping an extra column may itself be called "text" or "label".
+        record["extra"] = row.extra
+    return plain(record, depth=-1)
+
+
+def from_record(record: Mapping[str, Any]) -> Row:
+    """The row that `to_record` was given. Nothing is checked; users' input goes through `read_rows`."""
+    return Row(
+        id=record["id"],
+        messages=tuple(Message(message["role"], message["content"]) for message in record["messages"]),
+        extra=record.get("extra", {}),
+        **{name: record.get(name) for name in OPTIONAL},
+    )
