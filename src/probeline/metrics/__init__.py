@@ -2,7 +2,7 @@
 
 from probeline.metrics.bootstrap import group_intervals
 from probeline.metrics.intervals import Interval, cascade_interval, judge_interval, rate_interval, wilson
-from probeline.metrics.ranking import auroc, auroc_interval, recall_at_fpr, roc_curve
+from probeline.metrics.ranking import auroc, auroc_gain, auroc_interval, recall_at_fpr, roc_curve
 from probeline.metrics.reliability import Calibration, calibration
 from probeline.metrics.seeds import SeedSummary, best_of_k, probe_interval, seed_summary
 from probeline.metrics.thresholds import best_threshold, rows_needed, threshold_for_fpr
@@ -14,6 +14,7 @@ __all__ = [
     "Interval",
     "SeedSummary",
     "auroc",
+    "auroc_gain",
     "auroc_interval",
     "best_of_k",
     "best_threshold",

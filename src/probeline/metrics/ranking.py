@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from probeline.errors import ProbelineError
 from probeline.metrics.checks import both_classes
-from probeline.metrics.intervals import Interval, codes, wilson
+from probeline.metrics.intervals import TAILS, Interval, codes, wilson
 
 
 def auroc(logits: ArrayLike, labels: ArrayLike) -> float:
@@ -16,19 +16,25 @@ def auroc(logits: ArrayLike, labels: ArrayLike) -> float:
 
 def auroc_interval(logits: ArrayLike, labels: ArrayLike, groups: ArrayLike) -> Interval:
     """A 95% interval: Wilson's, at the sample size that matches DeLong's variance summed by group."""
-    negative, positive = both_classes(logits, labels)
-    values, is_positive, group = np.asarray(logits, dtype=float), np.asarray(labels) == 1, codes(groups)
-    area = auroc(logits, labels)
-    influence = np.where(
-        is_positive,
-        (_share_below(negative, values) - area) / len(positive),
-        (1 - _share_below(positive, values) - area) / len(negative),
-    )
-    variance = float((np.bincount(group, influence) ** 2).sum())
-    fewest = min(len(np.unique(group[side])) for side in (is_positive, ~is_positive))
+    area, influence = _influence(logits, labels, groups)
+    variance, fewest = float(influence @ influence), _fewest_groups(labels, groups)
     # Perfect ranking, constant logits and a class of one group all leave no variance to measure.
     size = area * (1 - area) / variance if variance > 1e-20 and fewest > 1 else fewest
     return wilson(area * size, size)
+
+
+def auroc_gain(first: ArrayLike, second: ArrayLike, labels: ArrayLike, groups: ArrayLike) -> Interval:
+    """A 95% interval for the AUROC of the first logits minus that of the second, paired by group."""
+    from scipy.special import stdtrit
+
+    (area_a, by_a), (area_b, by_b) = _influence(first, labels, groups), _influence(second, labels, groups)
+    fewest = _fewest_groups(labels, groups)
+    if fewest < 2:
+        return Interval(-1.0, 1.0)
+    # The floor is one group ranked at random, so that a few rows that all agree do not look certain.
+    error = max(float(np.linalg.norm(by_a - by_b)), 0.5 / fewest)
+    half = float(stdtrit(fewest - 1, TAILS[1])) * error
+    return Interval(max(-1.0, area_a - area_b - half), min(1.0, area_a - area_b + half))
 
 
 def roc_curve(logits: ArrayLike, labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -50,3 +56,19 @@ def recall_at_fpr(logits: ArrayLike, labels: ArrayLike, max_fpr: float) -> float
 def _share_below(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
     below, through = np.searchsorted(ordered, values, "left"), np.searchsorted(ordered, values, "right")
     return (below + through) / (2 * len(ordered))
+
+
+def _influence(logits: ArrayLike, labels: ArrayLike, groups: ArrayLike) -> tuple[float, np.ndarray]:
+    """The AUROC, and how far each group moves it."""
+    negative, positive = both_classes(logits, labels)
+    values, area = np.asarray(logits, dtype=float), auroc(logits, labels)
+    by_row = np.where(
+        np.asarray(labels) == 1,
+        (_share_below(negative, values) - area) / len(positive),
+        (1 - _share_below(positive, values) - area) / len(negative),
+    )
+    return area, np.bincount(codes(groups), by_row)
+
+
+def _fewest_groups(labels: ArrayLike, groups: ArrayLike) -> int:
+    return min(len(np.unique(np.asarray(groups)[np.asarray(labels) == label])) for label in (0, 1))

@@ -1,0 +1,80 @@
+"""An evaluation as plain text."""
+
+import io
+import textwrap
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from probeline.evaluation.results import Evaluation, MethodResult
+from probeline.evaluation.wording import decimal, decimals, percent, percents, visible
+
+WIDTH = 100
+METHODS_ACROSS = 7
+
+
+def render(evaluation: Evaluation) -> str:
+    chosen, methods, several = evaluation.chosen, evaluation.ranked, len(evaluation.probes) > 1
+    parts = [_overview(methods, several)]
+    why = ", which has the lowest validation error" if several and chosen.validation_error is not None else ""
+    parts.append(
+        _wrap(f"Errors of {chosen.name}{why} (misses on positive sets, false alarms on the others):")
+    )
+    parts.append(_by_set(chosen, None if several else evaluation.baseline))
+    if several:
+        parts.append("Error rate of each method, numbered as above:")
+        parts += [_matrix(methods, start) for start in range(0, len(methods), METHODS_ACROSS)]
+    parts += [_wrap(f"Note: {note}") for note in evaluation.notes]
+    return "\n\n".join(parts)
+
+
+def _overview(methods: Sequence[MethodResult], numbered: bool) -> str:
+    header = ["method", "weighted error", "95% interval", "AUROC", "95% interval", "validation"]
+    lines = [
+        [
+            f"#{number:<2} {method.name}" if numbered else method.name,
+            percent(method.weighted_error),
+            percents(method.interval),
+            decimal(method.auroc),
+            decimals(method.auroc_interval),
+            percent(method.validation_error),
+        ]
+        for number, method in enumerate(methods, 1)
+    ]
+    return _table(header, lines)
+
+
+def _by_set(probe: MethodResult, baseline: MethodResult | None) -> str:
+    header = ["set", "kind", "rows", "errors", "rate", "95% interval", *(["baseline"] if baseline else [])]
+    lines = [
+        [name, part.kind, f"{part.rows:,}", f"{part.errors:,}", percent(part.rate), percents(part.interval)]
+        + ([percent(baseline.sets[name].rate)] if baseline else [])
+        for name, part in probe.sets.items()
+    ]
+    return _table(header, lines, words=2)
+
+
+def _matrix(methods: Sequence[MethodResult], start: int) -> str:
+    shown = methods[start : start + METHODS_ACROSS]
+    header = ["set", *(f"#{start + number}" for number in range(1, len(shown) + 1))]
+    return _table(header, [[name, *(percent(m.sets[name].rate) for m in shown)] for name in shown[0].sets])
+
+
+def _table(header: Sequence[str], lines: Sequence[Sequence[str]], words: int = 1) -> str:
+    """The first `words` columns align left. Only the first, which holds users' names, folds."""
+    table = Table(box=None, pad_edge=False)
+    for index, title in enumerate(header):
+        table.add_column(
+            title, justify="left" if index < words else "right", overflow="fold", no_wrap=index > 0
+        )
+    for line in lines:
+        table.add_row(*(Text(visible(cell)) for cell in line))
+    page = io.StringIO()
+    Console(file=page, width=WIDTH, height=WIDTH, color_system=None, force_jupyter=False).print(table)
+    return "\n".join(line.rstrip() for line in page.getvalue().splitlines())
+
+
+def _wrap(sentence: str) -> str:
+    return textwrap.fill(visible(sentence), WIDTH, break_on_hyphens=False)
