@@ -12,7 +12,7 @@ SETS = {  # name: kind, mean logit, typical length
     "short_recipes": ("positive", 5, 50),
     "buried_recipes": ("positive", 2, 9000),
 }
-COMMON = ["please", "explain", "how", "the", "a", "my", "river", "train", "garden", "letter", "music", "winter", "paint", "with", "for", "today"]
+COMMON = ["please", "explain", "how", "the", "my", "river", "train", "garden", "letter", "music", "today"]
 CUES = ["simmer", "whisk", "oven", "dough", "roast"]
 
 

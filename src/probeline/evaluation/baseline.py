@@ -23,7 +23,7 @@ class NoBaseline(Exception):
 def text_baseline(
     reference: Sequence[Row], rows: Sequence[Row], tokens: np.ndarray, weights: ErrorWeights
 ) -> Scored:
-    """Fit logistic regression on TF-IDF of the training rows, threshold it on validation, and score `rows`."""
+    """Fit TF-IDF logistic regression on training rows, threshold it on validation rows, and score `rows`."""
     known = [row for row in reference if row.label is not None and row.split != "test"]
     if not known:
         raise NoBaseline("no training rows came with the evaluated rows")

@@ -44,7 +44,7 @@ def _against_baseline(probes: Sequence[MethodResult]) -> Iterator[str]:
         finding = (
             "no better than the text baseline: its weighted error is higher"
             if versus.weighted_error.verdict == "worse"
-            else "no better than the text baseline on this evidence: the gap in weighted error is within noise"
+            else "no better than the text baseline on this evidence: the weighted errors are within noise"
         )
         if versus.auroc and versus.auroc.verdict == "better":
             finding += ", although it ranks rows better (higher AUROC)"

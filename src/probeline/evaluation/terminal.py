@@ -1,7 +1,6 @@
 """An evaluation as plain text."""
 
 import io
-import textwrap
 from collections.abc import Sequence
 
 from rich.console import Console
@@ -71,10 +70,14 @@ def _table(header: Sequence[str], lines: Sequence[Sequence[str]], words: int = 1
         )
     for line in lines:
         table.add_row(*(Text(visible(cell)) for cell in line))
+    return _plain(table)
+
+
+def _plain(content: Table | Text) -> str:
     page = io.StringIO()
-    Console(file=page, width=WIDTH, height=WIDTH, color_system=None, force_jupyter=False).print(table)
+    Console(file=page, width=WIDTH, height=WIDTH, color_system=None, force_jupyter=False).print(content)
     return "\n".join(line.rstrip() for line in page.getvalue().splitlines())
 
 
 def _wrap(sentence: str) -> str:
-    return textwrap.fill(visible(sentence), WIDTH, break_on_hyphens=False)
+    return _plain(Text(visible(sentence)))

@@ -1,0 +1,99 @@
+"""Plots with one curve for each method."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from probeline import metrics
+from probeline.evaluation import Evaluation, MethodResult
+from probeline.report.canvas import BLUE, GREY, as_percent, colour_of, label, square
+
+
+def roc(evaluation: Evaluation) -> Figure | None:
+    if not evaluation.truth.two_classes:
+        return None
+    labels = evaluation.truth.labels
+    figure, axes = square("False-positive rate, all negative rows", "Recall")
+    for method, look in _looks(evaluation):
+        axes.plot(*metrics.roc_curve(method.scores.logits, labels), **look)
+        flagged = method.scores.flagged
+        if look["color"] != GREY:
+            point = flagged[~labels].mean(), flagged[labels].mean()
+            axes.plot(
+                *point, "o", color=look["color"], markeredgecolor="white", ms=8, zorder=5, clip_on=False
+            )
+    # Monitors run at low false-positive rates, so the axis is logarithmic down to about one row.
+    decades = int(np.clip(np.log10((~labels).sum()), 1, 4))
+    axes.set_xscale("symlog", linthresh=10.0**-decades, linscale=0.5)
+    axes.set(xlim=(0, 1), ylim=(0, 1.02), xticks=[0, *np.logspace(-decades, 0, decades + 1)])
+    axes.minorticks_off()
+    axes.xaxis.set_major_formatter(as_percent)
+    _finish(axes, evaluation, "lower right")
+    return figure
+
+
+def reliability(evaluation: Evaluation) -> Figure | None:
+    if not evaluation.truth.two_classes:
+        return None
+    figure, axes = square("Predicted probability", "Share of rows that are positive")
+    axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", linewidth=1)
+    for method, look in _looks(evaluation):
+        bins = method.calibration.bins if method.calibration else ()
+        axes.plot([b.probability for b in bins], [b.positive_rate for b in bins], marker=".", **look)
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    axes.xaxis.set_major_formatter(as_percent)
+    _finish(axes, evaluation, "best")
+    return figure
+
+
+def by_length(evaluation: Evaluation, positive: bool) -> Figure | None:
+    truth = evaluation.truth
+    rows = np.flatnonzero(truth.labels == positive)
+    if not len(rows):
+        return None
+    # Every method is binned by one tokeniser's lengths, so that a point holds the same rows for all.
+    lengths = np.maximum(evaluation.chosen.scores.tokens, 1)
+    base = 4 if lengths.max() > 256 * lengths.min() else 2
+    octaves = np.floor(np.log2(lengths) / np.log2(base)).astype(int)
+    steps = np.unique(octaves[rows])
+    bins = [rows[octaves[rows] == step] for step in steps]
+    figure, axes = square("Length in tokens", "Misses" if positive else "False alarms")
+    for method, look in _looks(evaluation):
+        wrong = method.scores.flagged != truth.labels
+        axes.plot(steps + 0.5, [wrong[inside].mean() for inside in bins], marker="o", clip_on=False, **look)
+        if method is evaluation.chosen:
+            low, high = zip(*(metrics.rate_interval(wrong[i], truth.groups[i]) for i in bins), strict=True)
+            axes.vlines(steps + 0.5, low, high, color=BLUE, alpha=0.2, linewidth=7)
+    ticks = range(octaves.min(), octaves.max() + 2)
+    axes.set_xticks(ticks, [f"{base**tick:,}" for tick in ticks])
+    axes.set_ylim(bottom=0)
+    _finish(axes, evaluation, "best")
+    return figure
+
+
+def _looks(evaluation: Evaluation) -> Iterator[tuple[MethodResult, dict[str, Any]]]:
+    """The chosen probe and the baseline stand out. A dozen colours could not be told apart."""
+    for method in evaluation.ranked:
+        colour = colour_of(method, evaluation)
+        look: dict[str, Any] = {"color": colour, "linewidth": 2, "markersize": 5, "zorder": 4}
+        if method is evaluation.baseline:
+            look |= {"linestyle": "--", "zorder": 3}
+        elif colour == GREY:
+            look |= {"linewidth": 0.8, "markersize": 2, "alpha": 0.6, "zorder": 2}
+        yield method, look
+
+
+def _finish(axes: Axes, evaluation: Evaluation, corner: Any) -> None:
+    entries = {
+        look["color"]: (
+            Line2D([], [], **look),
+            "other probes" if look["color"] == GREY else label(method.name),
+        )
+        for method, look in _looks(evaluation)
+    }
+    axes.legend(*zip(*entries.values(), strict=True), loc=corner)
+    axes.yaxis.set_major_formatter(as_percent)

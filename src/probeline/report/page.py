@@ -1,0 +1,67 @@
+"""Filling the template."""
+
+from markupsafe import Markup
+
+from probeline import files
+from probeline.evaluation import Evaluation, wording
+from probeline.report import export, tables
+
+FAILURES_NAMED = 3
+
+
+def write_report(evaluation: Evaluation, path: files.PathLike) -> None:
+    """Write one HTML file that needs no network and runs no script. It quotes the worst-judged rows."""
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("probeline.report"),
+        autoescape=True,
+        finalize=_printable,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    filters = (
+        wording.percent,
+        wording.percents,
+        wording.decimal,
+        wording.decimals,
+        export.csv_link,
+        export.json_link,
+    )
+    environment.filters.update({function.__name__: function for function in filters})
+    failing = [(name, part) for name, part in evaluation.chosen.sets.items() if part.errors]
+    page = environment.get_template("report.html").render(
+        evaluation=evaluation,
+        summary=evaluation.to_dict(),
+        probe=evaluation.chosen,
+        failures=sorted(failing, key=lambda item: -item[1].share)[:FAILURES_NAMED],
+        mistake_of=wording.MISTAKE,
+        tables=tables,
+        plots=_plots(evaluation),
+    )
+    files.write(path, page)
+
+
+def _plots(evaluation: Evaluation) -> dict[str, Markup | None]:
+    from probeline.report import canvas, curves, spreads
+
+    with canvas.plotting():
+        figures = {
+            "errors": spreads.errors(evaluation),
+            "scores_by_set": spreads.scores_by_set(evaluation),
+            "scores_by_method": spreads.scores_by_method(evaluation),
+            "seeds": spreads.seeds(evaluation),
+            "roc": curves.roc(evaluation),
+            "reliability": curves.reliability(evaluation),
+            "misses": curves.by_length(evaluation, positive=True),
+            "false_alarms": curves.by_length(evaluation, positive=False),
+        }
+        return {name: canvas.svg(figure) if figure else None for name, figure in figures.items()}
+
+
+def _printable(value: object) -> object:
+    """Spell out invisible characters in everything the template prints, keeping lines and tabs."""
+    if isinstance(value, Markup) or not isinstance(value, str):
+        return value
+    return "\n".join(map(wording.visible, value.replace("\r\n", "\n").expandtabs(4).split("\n")))

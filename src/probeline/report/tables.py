@@ -1,0 +1,123 @@
+"""The report's tables."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from probeline.data.rows import Row
+from probeline.evaluation import Evaluation, MethodResult
+from probeline.evaluation.wording import decimal, decimals, percent, percents
+from probeline.report.export import Column, Table
+
+MISTAKES_SHOWN = 8
+"""Of each sort, for each probe."""
+TEXT_HEAD, TEXT_TAIL = 700, 300
+MOST_SETS_PLOTTED = 20
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A matrix for the eye, and the same figures one to a line for export, where names cannot clash."""
+
+    shown: Table
+    exported: Table
+
+
+def methods(evaluation: Evaluation) -> Table:
+    columns = [
+        Column("Method"),
+        Column("Validation error", percent),
+        Column("Weighted error", percent, percents),
+        Column("AUROC", decimal, decimals),
+        Column("Recall at 1% FPR", percent),
+        Column("ECE", decimal),
+        Column("Brier", decimal),
+        Column("Threshold", decimal),
+        Column("Against baseline"),
+    ]
+    lines = [
+        [
+            method.name,
+            method.validation_error,
+            (method.weighted_error, method.interval),
+            (method.auroc, method.auroc_interval),
+            method.recall_at_1pct_fpr,
+            method.calibration and method.calibration.ece,
+            method.calibration and method.calibration.brier,
+            method.threshold,
+            method.versus_baseline and method.versus_baseline.weighted_error.verdict,
+        ]
+        for method in evaluation.ranked
+    ]
+    return Table("methods", columns, lines)
+
+
+def sets(evaluation: Evaluation) -> Pair:
+    ranked = evaluation.ranked
+    figures = [(method.name, name, part) for method in ranked for name, part in method.sets.items()]
+    darkest = max(0.2, *(part.rate for _, _, part in figures))
+    shown = Table(
+        "sets",
+        [Column("Method"), *(Column(name, percent, percents, darkest) for name in evaluation.chosen.sets)],
+        [[method.name, *((part.rate, part.interval) for part in method.sets.values())] for method in ranked],
+    )
+    exported = Table(
+        "sets",
+        [*map(Column, ["Method", "Set", "Kind", "Rows", "Errors"]), Column("Rate", percent, percents)],
+        [[method, name, p.kind, p.rows, p.errors, (p.rate, p.interval)] for method, name, p in figures],
+    )
+    return Pair(shown, exported)
+
+
+def seeds(evaluation: Evaluation) -> Table:
+    columns = [
+        Column("Method"),
+        Column("Seeds"),
+        Column("Best by validation", percent, percents),
+        *(Column(title, percent) for title in ("Median by validation", "Oracle", "Worst")),
+    ]
+    lines = [
+        [m.name, len(s.test_errors), (s.best_validation, s.interval), s.median_validation, s.oracle, s.worst]
+        for m in evaluation.ranked
+        if (s := m.seeds)
+    ]
+    return Table("seeds", columns, lines)
+
+
+def win_rates(evaluation: Evaluation) -> Pair | None:
+    if not evaluation.best_of_k:
+        return None
+    rates, k = evaluation.best_of_k.rates, evaluation.best_of_k.k
+    names = [method.name for method in evaluation.ranked if method.name in rates]
+    # Names would make a dozen columns too wide, so the columns carry the lines' numbers.
+    rivals = [Column(f"#{number}", "{:.0%}".format, shade_to=1) for number in range(1, len(names) + 1)]
+    shown = [[f"#{number} {a}", *(rates[a].get(b) for b in names)] for number, a in enumerate(names, 1)]
+    exported = [[a, b, k, rate] for a in names for b, rate in rates[a].items()]
+    return Pair(
+        Table("win-rates", [Column("Method"), *rivals], shown),
+        Table("win-rates", [*map(Column, ["Method", "Against", "k", "Win rate"])], exported),
+    )
+
+
+def mistakes(evaluation: Evaluation, method: MethodResult) -> Table:
+    """The misses and false alarms that lie furthest on the wrong side of the threshold."""
+    truth, logits, lines = evaluation.truth, method.scores.logits, []
+    wrong = method.scores.flagged != truth.labels
+    for mistake, label, sign in (("miss", True, 1), ("false alarm", False, -1)):
+        found = np.flatnonzero(wrong & (truth.labels == label))
+        for index in found[np.argsort(sign * logits[found], kind="stable")][:MISTAKES_SHOWN]:
+            row, tokens = truth.rows[index], int(method.scores.tokens[index])
+            lines.append(
+                [method.name, mistake, row.id, row.dataset, float(logits[index]), tokens, _excerpt(row)]
+            )
+    return Table(
+        "mistakes", [*map(Column, ["Method", "Mistake", "Id", "Set", "Logit", "Tokens", "Text"])], lines
+    )
+
+
+def _excerpt(row: Row) -> str:
+    text = "\n\n".join(f"{m.role}: {m.text}" for m in row.messages) if len(row.messages) > 1 else row.text
+    left_out = len(text) - TEXT_HEAD - TEXT_TAIL
+    if left_out < TEXT_TAIL:
+        return text
+    return f"{text[:TEXT_HEAD]}\n[… {left_out:,} characters left out …]\n{text[-TEXT_TAIL:]}"
