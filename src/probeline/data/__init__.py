@@ -1,7 +1,8 @@
 """Rows: reading them from files and tables, and splitting them without leaks."""
 
+from probeline.data.build import rows_for_arrays
 from probeline.data.columns import Columns
-from probeline.data.read import read_rows, rows_for_arrays
+from probeline.data.read import read_rows
 from probeline.data.records import Record, read_records
 from probeline.data.rows import Kind, Message, Role, Row, Split
 from probeline.data.saved import from_record, to_record

@@ -11,6 +11,7 @@ from probeline.errors import ProbelineError
 from probeline.progress import log
 
 LONGEST_CELL = 2**31 - 1
+UNIT_SEPARATOR = "\x1f"
 HEADER_WITHIN = 20
 """The header is among this many first rows."""
 QUOTING = 'Put double quotes around a cell that holds a separator, a line break or a quote, and write " as ""'
@@ -36,9 +37,9 @@ def read_delimited(
     # Under the header "text, label" the space is part of the separator.
     spaced = len(header.cells) > 1 and all(cell[:1] == " " for cell in header.cells[1:])
     spaced = spaced and header.cells[0] == header.cells[0].strip()
-    reader = csv.reader(
-        lines[header.line - 1 :], delimiter=header.separator, strict=True, skipinitialspace=spaced
-    )
+    # With one column nothing separates, and programs differ in whether they quote a comma.
+    separator = header.separator if len(header.cells) > 1 else UNIT_SEPARATOR
+    reader = csv.reader(lines[header.line - 1 :], delimiter=separator, strict=True, skipinitialspace=spaced)
     line = header.line
     try:
         names = _names(next(reader))
@@ -69,30 +70,34 @@ def _names(cells: list[str]) -> list[str]:
 
 def _find_header(lines: list[str], likeliest: str, expect: Collection[str]) -> Header | None:
     """The first row that names an expected column, or else the first row, under the separator that fits."""
-    firsts, named = [], []
-    for separator in dict.fromkeys(likeliest + ",;\t|"):
-        reader = csv.reader(lines, delimiter=separator)
-        above: list[Header] = []
-        line = 1
-        for cells in islice(reader, HEADER_WITHIN):
-            row = Header(line, separator, cells)
-            line = reader.line_num + 1
-            if not _filled(cells):
-                continue
-            if not above:
-                firsts.append(row)
-            if any(fold(cell.strip().strip('"')) in expect for cell in cells):
-                if _only_titles(above, row):
-                    named.append(row)
-                break
-            above.append(row)
+    tops = [top for separator in dict.fromkeys(likeliest + ",;\t|") if (top := _top_rows(lines, separator))]
+    named = [header for top in tops if (header := _named_row(top, expect))]
     if named:
-        return min(named, key=lambda row: (row.line, -len(row.cells)))
+        return min(named, key=lambda row: (len(row.cells) == 1, row.line, -len(row.cells)))
     # Under a wrong separator a blank row such as ";;" looks filled, so the latest first row is the true one.
-    return max(firsts, key=lambda row: (row.line, len(row.cells)), default=None)
+    return max((top[0] for top in tops), key=lambda row: (row.line, len(row.cells)), default=None)
 
 
-def _only_titles(above: list[Header], header: Header) -> bool:
-    """Whether the rows above are a title, and not a table in which some cell happens to say "text"."""
-    narrower = all(_filled(row.cells) < _filled(header.cells) for row in above)
-    return narrower or (len(above) <= 3 and above[-1].line < header.line - 1)
+def _top_rows(lines: list[str], separator: str) -> list[Header]:
+    reader = csv.reader(lines, delimiter=separator)
+    rows, line = [], 1
+    for cells in islice(reader, HEADER_WITHIN):
+        if _filled(cells):
+            rows.append(Header(line, separator, cells))
+        line = reader.line_num + 1
+    return rows
+
+
+def _named_row(top: list[Header], expect: Collection[str]) -> Header | None:
+    named = [at for at, row in enumerate(top) if any(fold(cell).strip('"') in expect for cell in row.cells)]
+    if not named:
+        return None
+    # The title may itself be "Conversations". Then the next row is the header, and the rest are as wide.
+    widths = [len(row.cells) for row in top[1:]]
+    titled = named[:2] == [0, 1] and _filled(top[0].cells) == 1 < _filled(top[1].cells)
+    at = 1 if titled and len(widths) > 1 and min(widths) == widths[0] else named[0]
+    header, above = top[at], top[:at]
+    # What stands above must be a title, and not a table in which some cell happens to say "text".
+    notes = [row for row in above if not row.cells[0].startswith(("# ", "sep="))]
+    narrower = all(_filled(row.cells) < _filled(header.cells) for row in notes)
+    return header if narrower or (at <= 3 and above[-1].line < header.line - 1) else None

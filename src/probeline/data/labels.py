@@ -20,15 +20,17 @@ WORDS = {
     **dict.fromkeys(("true", "t", "yes", "y", "positive"), "1"),
     **dict.fromkeys(("false", "f", "no", "n", "negative"), "0"),
 }
-WHOLE_NUMBER = re.compile(r"\+?(-?[0-9]+)(?:\.0*|,00?)?")
+DECIMAL_COMMA = re.compile(r",00?$")
 
 
 @lru_cache(maxsize=256)
 def _class_of(label: str) -> str:
     """One name for all the spellings of a class."""
     word = fold(label).replace("\N{MINUS SIGN}", "-")
-    number = WHOLE_NUMBER.fullmatch(word)
-    return number[1] if number else WORDS.get(word, word)
+    try:
+        return f"{float(DECIMAL_COMMA.sub('', word)) + 0:.17g}"  # adding 0 turns -0 into 0
+    except ValueError:
+        return WORDS.get(word, word)
 
 
 def read_labels(values: Sequence[Any], places: Sequence[str], positive: str | None) -> list[int | None]:
@@ -61,7 +63,7 @@ def read_split(value: Any) -> Split | None:
     if split := SPLITS.get(fold(str(value))):
         return split
     raise ProbelineError(
-        f"the split is {show(value)}. Use train, validation or test, or ignore the column with --split-column ''"
+        f"the split is {show(value)}. Use train, validation or test, or ignore it with --split-column ''"
     )
 
 
@@ -72,7 +74,7 @@ def read_kind(value: Any, label: int | None) -> Kind | None:
     kind = KINDS.get(fold(str(value)).replace(" ", "_").replace("-", "_"))
     if kind is None:
         raise ProbelineError(
-            f"the kind is {show(value)}. Use {', '.join(KINDS)}, or ignore the column with --kind-column ''"
+            f"the kind is {show(value)}. Use {', '.join(KINDS)}, or ignore it with --kind-column ''"
         )
     if label is not None and (kind == "positive") != label:
         raise ProbelineError(f"the kind is {kind} but the label means {label}. Correct one of them")

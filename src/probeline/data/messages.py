@@ -40,9 +40,7 @@ def decoded(cell: Any) -> Any:
     except RecursionError:
         raise ProbelineError(TOO_DEEP) from None
     except ValueError as error:
-        raise ProbelineError(
-            f"the messages are not valid JSON ({error}). Write them with json.dumps"
-        ) from None
+        raise ProbelineError(f"the list is not valid JSON ({error}). Write it with json.dumps") from None
 
 
 def read_messages(cell: Any, system: Any = None, tools: Any = None) -> tuple[Message, ...]:
@@ -70,6 +68,8 @@ def _message(turn: Any) -> Message:
     role = ROLES.get(fold(str(speaker)))
     if role is None:
         raise ProbelineError(f"a message has the role {show(speaker)}. Use {', '.join(SPELLINGS)}")
+    if len(turn) == 2 and isinstance(turn.get("content"), str):  # nearly every message
+        return Message(role, turn["content"])
     if turn.keys().isdisjoint(REASONING + CONTENT + CALLS):
         raise ProbelineError(f'a message has no "content", only {show(list(turn))}. Put its text there')
     for key in MEDIA:
@@ -100,13 +100,15 @@ def _part(part: dict[str, Any], role: Role) -> Iterator[str]:
     # Arrow gives every part the keys of all the others, set to None.
     keys = [key for key, value in part.items() if value is not None and key != "type"]
     said = [key for key in keys if key in REASONING + CONTENT]
+    # A tool's own JSON may say "type": "text" and hold more than a content part does.
+    is_data = role == "tool" and not {*said, "cache_control", "annotations"}.issuperset(keys)
     if MEDIA_PART.fullmatch(str(kind)):
         raise _not_text(kind)
     if kind in ("tool_use", "tool_call"):
         yield _call(part)
     elif kind == "tool_result":
         yield from _texts(part.get("content"), "tool")
-    elif (kind in TEXT_PARTS and (said or not keys)) or (kind is None and keys == ["text"]):
+    elif (kind in TEXT_PARTS and (said or not keys) and not is_data) or (kind is None and keys == ["text"]):
         for key in said:
             yield from _texts(part[key], role)
     elif role == "tool":  # a tool may answer with any JSON

@@ -1,21 +1,18 @@
 """Records to rows."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Any
 
+from probeline.data.build import Labels, Problems, build_rows
 from probeline.data.columns import CONVERSATION_COLUMNS, FIELDS, Columns, chosen, names_of
-from probeline.data.labels import read_kind, read_labels, read_split
 from probeline.data.messages import decoded, read_messages
 from probeline.data.records import SEPARATORS, Record, path_of, read_records
 from probeline.data.rows import Message, Row
-from probeline.data.values import blank, fold, plain, show
+from probeline.data.values import blank, fold, show
 from probeline.errors import ProbelineError, some
 
-Labels = Literal["required", "optional", "ignore"]
 LABEL_FIELDS = ("label", "kind", "split", "dataset")
-INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
+INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,14})(\.0)?")
 
 
 def read_rows(source: Any, columns: Columns | None = None, labels: Labels = "required") -> list[Row]:
@@ -51,44 +48,9 @@ def read_rows(source: Any, columns: Columns | None = None, labels: Labels = "req
         if isinstance(extra.get("extra"), dict):  # as `to_record` writes it
             extra.update(extra.pop("extra"))
     problems.check()
-    return _rows([record.place for record in records], conversations, extras, table, columns.positive, labels)
-
-
-def rows_for_arrays(
-    count: int,
-    *,
-    labels: Iterable[Any] | None = None,
-    ids: Iterable[Any] | None = None,
-    splits: Iterable[Any] | None = None,
-    groups: Iterable[Any] | None = None,
-    datasets: Iterable[Any] | None = None,
-    kinds: Iterable[Any] | None = None,
-    positive: str | None = None,
-) -> list[Row]:
-    """Rows without text, for activations that were computed elsewhere. Each column has one value a row."""
-    given = {"label": labels, "id": ids, "split": splits, "group": groups, "dataset": datasets, "kind": kinds}
-    table = {field: plain(list(values)) for field, values in given.items() if values is not None}
-    for field, values in table.items():
-        if len(values) != count:
-            raise ProbelineError(f"There are {count:,} rows but {len(values):,} {field}s. Give one for each.")
-    places = [f"row {position}" for position in range(count)]
-    need: Labels = "optional" if labels is None else "required"
-    return _rows(places, [()] * count, [{} for _ in places], table, positive, need)
-
-
-class Problems:
-    """Faults by cause, so that one error names all the rows to mend."""
-
-    def __init__(self) -> None:
-        self.places: dict[str, list[str]] = defaultdict(list)
-
-    def add(self, place: str, cause: object) -> None:
-        self.places[str(cause)].append(place)
-
-    def check(self) -> None:
-        if self.places:
-            lines = [f"{some(places)}: {cause}." for cause, places in list(self.places.items())[:3]]
-            raise ProbelineError("\n".join(lines))
+    return build_rows(
+        [record.place for record in records], conversations, extras, table, columns.positive, labels
+    )
 
 
 def _match_headers(
@@ -146,59 +108,17 @@ def _conversation(record: Record, headers: list[str], extra: dict[str, Any]) -> 
         name = fold(key)
         # Beside plain text, a word under "system" or "tools" is a note about the row, not a prompt.
         defines_tools = name in ("tools", "functions") and (is_chat or isinstance(value, list))
-        if (defines_tools or (name == "system" and is_chat)) and not blank(decoded(extra.pop(key))):
-            context[name] = decoded(value)
+        if defines_tools or (name == "system" and is_chat):
+            del extra[key]
+            if not blank(value := decoded(value) if defines_tools else value):
+                context[name] = value
     tools = [context[name] for name in ("tools", "functions") if name in context]
     definitions = tools[0] if len(tools) == 1 else tools or None
     return read_messages(decoded(cell) if is_chat else cell, context.get("system"), definitions)
 
 
 def _integers(cells: list[Any]) -> list[Any]:
-    """A CSV file has no types: its ids are integers if each would be written back unchanged."""
+    """A CSV file has no types: its ids are integers if all are plain whole numbers, which 007 is not."""
     if all(blank(cell) or INTEGER.fullmatch(cell.strip()) for cell in cells):
-        return [None if blank(cell) else int(cell) for cell in cells]
+        return [None if blank(cell) else int(float(cell)) for cell in cells]
     return cells
-
-
-def _name(value: Any) -> str | int | None:
-    """An id, group or dataset. pandas turns integers into floats in a column with a gap."""
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    if value is None or type(value) is int:
-        return value
-    return str(value).strip() or None
-
-
-def _rows(
-    places: list[str],
-    conversations: Sequence[tuple[Message, ...]],
-    extras: list[dict[str, Any]],
-    table: dict[str, list[Any]],
-    positive: str | None,
-    labels: Labels,
-) -> list[Row]:
-    nothing = [None] * len(places)
-    classes = read_labels(table.get("label", nothing), places, positive)
-    ids, groups, datasets = (list(map(_name, table.get(f, nothing))) for f in ("id", "group", "dataset"))
-    splits, kinds = table.get("split", nothing), table.get("kind", nothing)
-    rows, problems = [], Problems()
-    first_with: dict[str, int] = {}
-    for at, place in enumerate(places):
-        row_id = at if (given := ids[at]) is None else given
-        try:
-            if labels == "required" and classes[at] is None:
-                raise ProbelineError("the label is missing. Fill it in or remove the row")
-            if labels != "ignore" and (first := first_with.setdefault(str(row_id), at)) != at:
-                raise ProbelineError(
-                    f"the id {show(row_id)} is also that of {places[first]}. "
-                    "Make the ids unique, or number the rows with --id-column ''"
-                )
-            kind = read_kind(kinds[at], classes[at])
-            group = None if groups[at] is None else str(groups[at])
-            dataset = kind if datasets[at] is None else str(datasets[at])
-            split = read_split(splits[at])
-            rows.append(Row(row_id, conversations[at], classes[at], split, group, dataset, kind, extras[at]))
-        except ProbelineError as error:
-            problems.add(place, error)
-    problems.check()
-    return rows

@@ -70,7 +70,7 @@ def _file(path: Path, expect: Collection[str]) -> Items:
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise ProbelineError(
-            f"{show(str(path))} is not a file of rows: the name must end in {', '.join(SUFFIXES)}. "
+            f"{show(path.name)} is not a file of rows: the name must end in {', '.join(SUFFIXES)}. "
             "Save a spreadsheet as CSV UTF-8; in Python, put texts in a list."
         )
     try:

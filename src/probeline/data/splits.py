@@ -78,7 +78,7 @@ def held_out(rows: Sequence[Row], seen: Container[int]) -> list[Row]:
     kept = [rows[at] for at in candidates if at not in known]
     if not kept:
         raise ProbelineError(
-            "No row is left to evaluate: none is free of the texts and groups used in training. Give new rows."
+            "No row is left to evaluate: all share a text or group with rows used in training. Give new rows."
         )
     if len(kept) < len(candidates):
         log.warning(

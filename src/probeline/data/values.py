@@ -40,9 +40,9 @@ def show(value: Any) -> str:
 
 def plain(value: Any, depth: int = 0) -> Any:
     """`value` made of dicts, lists, valid Unicode, finite numbers, booleans and None."""
-    if isinstance(value, str) and not isinstance(value, enum.Enum):
-        if value.isascii():
-            return str(value)
+    if type(value) is str and value.isascii():
+        return value
+    if isinstance(value, str):
         # Tokenizers refuse lone surrogates, which text cut in mid-emoji holds. They become U+FFFD.
         return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if value is None or type(value) in (int, bool):
@@ -51,9 +51,9 @@ def plain(value: Any, depth: int = 0) -> Any:
         return float(value) if math.isfinite(value) else None if math.isnan(value) else str(value)
     if depth > DEEPEST:
         raise ProbelineError(TOO_DEEP)
-    if isinstance(value, dict | Mapping):
+    if isinstance(value, (dict, Mapping)):
         return {plain(str(key)): plain(item, depth + 1) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [plain(item, depth + 1) for item in value]
     return plain(_unwrap(value), depth + 1)
 
