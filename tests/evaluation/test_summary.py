@@ -150,3 +150,10 @@ def test_bad_input_is_refused(label, methods, message):
 def test_importing_loads_no_heavy_library():
     code = "import sys, probeline.evaluation; assert not {'torch', 'scipy', 'sklearn'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_tie_on_validation_is_admitted():
+    methods = [scored([logit], name, validation_error=0) for name, logit in (("a", 1), ("b", -1))]
+    evaluation = summarise([make_row(0, 0)], methods, WEIGHTS)
+    assert evaluation.chosen.name == "a"
+    assert any(note.startswith("Tied") for note in evaluation.notes)

@@ -28,7 +28,7 @@ def text_baseline(
     if not known:
         raise NoBaseline("no training rows came with the evaluated rows")
     if not all(row.text.strip() for row in (*known, *rows)):
-        raise NoBaseline("the rows have no text")
+        raise NoBaseline("some or all of the rows have no text")
     held = [row.split == "validation" for row in known]
     if not any(held):
         held = [zlib.crc32(ascii(group_of(row)).encode()) % 4 == 0 for row in known]

@@ -33,6 +33,9 @@ def notes_on(
         yield f"Sets with under {FEW_GROUPS} independent groups, whose rates say little: {some(small)}."
     if len(probes) > 1 and (unranked := [probe.name for probe in probes if probe.validation_error is None]):
         yield f"Listed last and in the order given, for want of a validation error: {some(unranked)}."
+    errors = {probe.name: probe.validation_error for probe in probes if probe.validation_error is not None}
+    if len(tied := [name for name, error in errors.items() if error == min(errors.values())]) > 1:
+        yield f"Tied for the lowest validation error, so the first given is named: {some(tied)}."
 
 
 def _against_baseline(probes: Sequence[MethodResult]) -> Iterator[str]:
@@ -42,12 +45,12 @@ def _against_baseline(probes: Sequence[MethodResult]) -> Iterator[str]:
         if versus is None or versus.weighted_error.verdict == "better":
             continue
         finding = (
-            "no better than the text baseline: its weighted error is higher"
+            "no better than the text baseline: the weighted error is higher"
             if versus.weighted_error.verdict == "worse"
             else "no better than the text baseline on this evidence: the weighted errors are within noise"
         )
         if versus.auroc and versus.auroc.verdict == "better":
-            finding += ", although it ranks rows better (higher AUROC)"
+            finding += ", although the AUROC is clearly higher"
         findings.setdefault(finding, []).append(probe.name)
     for finding, names in findings.items():
-        yield f"{'Each of ' if len(names) > 1 else ''}{some(names, 12)} is {finding}."
+        yield f"{some(names, 12)} {'are' if len(names) > 1 else 'is'} {finding}."

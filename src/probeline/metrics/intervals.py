@@ -34,19 +34,15 @@ def wilson(count: float, total: float) -> Interval:
 def rate_interval(wrong: ArrayLike, groups: ArrayLike) -> Interval:
     """Wilson's interval for the share of wrong rows, where rows of one group may err together.
 
-    The sample size is the one that explains the variance between groups. It is at most the number of rows,
-    and at least what remains if each group errs as one, which is assumed when the rows cannot tell.
+    The row count is divided by how much grouping inflates the variance: from 1 to a typical group's size.
     """
     mistakes, group = np.asarray(wrong, dtype=float), codes(groups)
-    rows, rate, sizes = len(mistakes), float(mistakes.mean()), np.bincount(group)
-    size = rows**2 / float((sizes**2).sum())
-    if 0 < rate < 1 and len(sizes) > 1:
-        spread = float((np.bincount(group, mistakes - rate) ** 2).sum()) / rows**2
-        # The variance is itself uncertain with few groups, so theirs is scaled as by Student's t.
-        from scipy.special import stdtrit
-
-        matched = min(rows, rate * (1 - rate) / spread) if spread else rows
-        size = max(size, matched * float(Z / stdtrit(len(sizes) - 1, TAILS[1])) ** 2)
+    rows, rate = len(mistakes), float(mistakes.mean())
+    typical = float((np.bincount(group) ** 2).sum()) / rows
+    spread = float((np.bincount(group, mistakes - rate) ** 2).sum())
+    # A few mistakes cannot show whether mistakes cluster, so one more group is taken to have erred as one.
+    inflation = (spread + typical**2) / (rows * rate * (1 - rate) + typical)
+    size = rows / min(max(inflation, 1), typical)
     return wilson(rate * size, size)
 
 

@@ -17,7 +17,6 @@ from probeline.evaluation.wording import visible
 BLUE, ORANGE, VERMILION, SKY, GREY, INK = "#0072b2", "#e69f00", "#d55e00", "#56b4e9", "#8b95a1", "#1c2733"
 FULL, HALF = 10.4, 5.1
 """Widths in inches, in proportion to the page's columns so that all plots have one text size."""
-LONGEST_LABEL = 32
 STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "probeline",
@@ -30,6 +29,8 @@ STYLE = {
     "axes.grid": True,
     "grid.color": "#e8ecf0",
     "legend.frameon": False,
+    "xtick.major.pad": 6,
+    "ytick.major.pad": 6,
     "xtick.major.size": 0,
     "ytick.major.size": 0,
     **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.color", "ytick.color"], INK),
@@ -55,8 +56,8 @@ def svg(figure: Figure) -> Markup:
 
 def square(xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
     """A half-width plot. Margins are fixed, because automatic layout draws everything twice."""
-    figure = Figure((HALF, 3.7))
-    axes = figure.add_axes((0.13, 0.13, 0.82, 0.83), xlabel=xlabel, ylabel=ylabel)
+    figure = Figure((HALF, 3.9))
+    axes = figure.add_axes((0.14, 0.13, 0.81, 0.74), xlabel=xlabel, ylabel=ylabel)
     return figure, axes
 
 
@@ -77,15 +78,15 @@ def legend_above(axes: Axes) -> None:
     axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, borderaxespad=0)
 
 
-def label(name: str) -> str:
+def label(name: str, longest: int = 32) -> str:
     """Long names lose their middle, since paths and sweeps differ at the end."""
-    text, half = visible(name), LONGEST_LABEL // 2
-    return text if len(text) <= LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
+    text, half = visible(name), longest // 2
+    return text if len(text) <= longest else f"{text[: half - 1]}…{text[-half:]}"
 
 
 def colour_of(method: MethodResult, evaluation: Evaluation) -> str:
     return BLUE if method is evaluation.chosen else ORANGE if method is evaluation.baseline else GREY
 
 
-def as_percent(value: float, _position: int) -> str:
+def as_percent(value: float, _position: float) -> str:
     return f"{100 * value:g}%"

@@ -32,7 +32,7 @@ def roc(evaluation: Evaluation) -> Figure | None:
     axes.set(xlim=(0, 1), ylim=(0, 1.02), xticks=[0, *np.logspace(-decades, 0, decades + 1)])
     axes.minorticks_off()
     axes.xaxis.set_major_formatter(as_percent)
-    _finish(axes, evaluation, "lower right")
+    _finish(axes, evaluation)
     return figure
 
 
@@ -46,7 +46,7 @@ def reliability(evaluation: Evaluation) -> Figure | None:
         axes.plot([b.probability for b in bins], [b.positive_rate for b in bins], marker=".", **look)
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     axes.xaxis.set_major_formatter(as_percent)
-    _finish(axes, evaluation, "best")
+    _finish(axes, evaluation)
     return figure
 
 
@@ -62,17 +62,25 @@ def by_length(evaluation: Evaluation, positive: bool) -> Figure | None:
     steps = np.unique(octaves[rows])
     bins = [rows[octaves[rows] == step] for step in steps]
     figure, axes = square("Length in tokens", "Misses" if positive else "False alarms")
+    highest = 0.0
     for method, look in _looks(evaluation):
         wrong = method.scores.flagged != truth.labels
-        axes.plot(steps + 0.5, [wrong[inside].mean() for inside in bins], marker="o", clip_on=False, **look)
+        rates = [wrong[inside].mean() for inside in bins]
+        highest = max(highest, *rates)
+        axes.plot(steps + 0.5, rates, marker="o", clip_on=False, **look)
         if method is evaluation.chosen:
             low, high = zip(*(metrics.rate_interval(wrong[i], truth.groups[i]) for i in bins), strict=True)
             axes.vlines(steps + 0.5, low, high, color=BLUE, alpha=0.2, linewidth=7)
     ticks = range(octaves.min(), octaves.max() + 2)
-    axes.set_xticks(ticks, [f"{base**tick:,}" for tick in ticks])
-    axes.set_ylim(bottom=0)
-    _finish(axes, evaluation, "best")
+    axes.set_xticks(ticks, [_short(base**tick) for tick in ticks])
+    # The wide interval of a bin with a few rows may run off the top, so that it does not flatten the rest.
+    axes.set_ylim(0, min(1.02, max(0.05, 2 * highest)))
+    _finish(axes, evaluation)
     return figure
+
+
+def _short(power_of_two: int) -> str:
+    return str(power_of_two) if power_of_two < 1024 else f"{power_of_two // 1024:,}K"
 
 
 def _looks(evaluation: Evaluation) -> Iterator[tuple[MethodResult, dict[str, Any]]]:
@@ -87,13 +95,14 @@ def _looks(evaluation: Evaluation) -> Iterator[tuple[MethodResult, dict[str, Any
         yield method, look
 
 
-def _finish(axes: Axes, evaluation: Evaluation, corner: Any) -> None:
+def _finish(axes: Axes, evaluation: Evaluation) -> None:
     entries = {
         look["color"]: (
             Line2D([], [], **look),
-            "other probes" if look["color"] == GREY else label(method.name),
+            "other probes" if look["color"] == GREY else label(method.name, 24),
         )
         for method, look in _looks(evaluation)
     }
-    axes.legend(*zip(*entries.values(), strict=True), loc=corner)
+    handles, names = zip(*entries.values(), strict=True)
+    axes.legend(handles, names, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
     axes.yaxis.set_major_formatter(as_percent)

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from probeline.metrics import Interval, cascade_interval, judge_interval, rate_interval, wilson
+
+
+@pytest.mark.parametrize(("count", "total"), [(0, 20), (3, 200), (7, 7)])
+def test_independent_rows_get_wilsons_interval(count, total):
+    expected = tuple(stats.binomtest(count, total).proportion_ci(method="wilson"))
+    assert wilson(count, total) == pytest.approx(expected)
+    assert rate_interval(np.arange(total) < count, np.arange(total)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("count", [0, 4])
+def test_groups_that_err_as_one_count_once(count):
+    groups = np.repeat(np.arange(30), 10)
+    assert rate_interval(groups < count, groups) == pytest.approx(wilson(count, 30))
+
+
+def test_a_mistake_never_lowers_the_upper_end():
+    rows = np.arange(300)
+    highs = [rate_interval((rows % 6 == 0) & (rows < 6 * count), rows // 6).high for count in range(20)]
+    assert highs == sorted(highs)
+
+
+@pytest.mark.parametrize("rate", [0.03, 0.1])
+def test_the_rate_is_covered_when_groups_differ(rate):
+    rng = np.random.default_rng(0)
+    groups = np.repeat(np.arange(40), 10)
+    wrong = rng.random((1000, 400)) < rng.beta(3 * rate, 3 - 3 * rate, (1000, 40))[:, groups]
+    intervals = [rate_interval(sample, groups) for sample in wrong]
+    assert 0.93 < np.mean([low <= rate <= high for low, high in intervals]) < 0.995
+
+
+def test_judge_interval():
+    half = 1.96 * (0.75**2 * 0.1 * 0.9 / 100 + 0.25**2 * 0.5 * 0.5 / 25) ** 0.5
+    assert judge_interval([0.1, 0.5], [100, 25], [3, 1]) == pytest.approx((0.2 - half, 0.2 + half), abs=1e-5)
+    assert judge_interval([0.01], [100], [1]).low == 0
+
+
+def test_cascade_interval_blends_each_side():
+    probe, judge = (0.2, Interval(0.14, 0.3)), (0.1, Interval(0.02, 0.34))
+    assert cascade_interval(0.1, 0.5, probe, judge) == pytest.approx((0.05, 0.23))
+    assert cascade_interval(0.2, 0, probe, judge) == pytest.approx(probe[1])
