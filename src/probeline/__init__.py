@@ -1,0 +1,45 @@
+"""Turn labelled conversations into an activation-probe monitor for a language model."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from probeline.activations.store import Store as Store
+    from probeline.api.calibrate import calibrate as calibrate
+    from probeline.api.evaluate import evaluate as evaluate
+    from probeline.api.extract import extract as extract
+    from probeline.api.extract import import_activations as import_activations
+    from probeline.api.score import Score as Score
+    from probeline.api.score import score as score
+    from probeline.api.train import train as train
+    from probeline.architectures import Architecture as Architecture
+    from probeline.errors import ProbelineError as ProbelineError
+    from probeline.metrics import ErrorWeights as ErrorWeights
+    from probeline.probe import Probe as Probe
+
+# Names load on first use, so that importing the package does not import torch.
+_HOMES = {
+    "Architecture": "architectures",
+    "ErrorWeights": "metrics",
+    "Probe": "probe",
+    "ProbelineError": "errors",
+    "Score": "api.score",
+    "Store": "activations.store",
+    "calibrate": "api.calibrate",
+    "evaluate": "api.evaluate",
+    "extract": "api.extract",
+    "import_activations": "api.extract",
+    "score": "api.score",
+    "train": "api.train",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'probeline' has no attribute {name!r}")
+    return getattr(import_module(f"probeline.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -34,3 +34,9 @@ def progress(what: str, total: int) -> Iterator[Callable[[int], None]]:
             log.info("%s: %d%%, about %.0f s left", what, 100 * done // total, (now - start) * (total / done - 1))
 
     yield advance
+
+
+def size_text(size: int) -> str:
+    from rich.filesize import decimal
+
+    return decimal(size)

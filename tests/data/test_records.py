@@ -164,9 +164,7 @@ def test_dataset_dict_names_the_splits():
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=300)
-@given(
-    st.lists(st.sampled_from(["text", "label", "1", *',;\t"\n\r \0[]{}:'])), st.sampled_from(["csv", "json"])
-)
+@given(st.lists(st.sampled_from(["text", "label", "1", *',;\t"\n\r \0[]{}:'])), st.sampled_from(["csv", "json"]))
 def test_any_file_gives_rows_or_a_clear_error(tmp_path_factory, pieces, suffix):
     path = tmp_path_factory.getbasetemp() / f"fuzz.{suffix}"
     path.write_text("".join(pieces))

@@ -59,10 +59,7 @@ def test_the_same_text_joins_groups():
     rows = [row(n, n % 2, group=str(n // 2)) for n in range(40)]
     rows += [row("copy", 0, group="0", text=" TEXT\n2"), row("another", 0, group="1", text="text 4")]
     for seed in range(10):
-        assert (
-            len({each.split for each in prepare_splits(rows, seed=seed) if each.group in ("0", "1", "2")})
-            == 1
-        )
+        assert len({each.split for each in prepare_splits(rows, seed=seed) if each.group in ("0", "1", "2")}) == 1
 
 
 def test_validation_is_carved_from_train():

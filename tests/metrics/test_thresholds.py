@@ -30,9 +30,7 @@ def test_neighbouring_float32_logits_stay_apart():
     assert (logits >= best_threshold(logits, [0, 1], [0.5, 0.5])[0]).tolist() == [False, True]
 
 
-@pytest.mark.parametrize(
-    ("logits", "labels"), [([0, np.nan], [0, 1]), ([0, 1], [-1, 1]), ([0, 1], [1]), ([], [])]
-)
+@pytest.mark.parametrize(("logits", "labels"), [([0, np.nan], [0, 1]), ([0, 1], [-1, 1]), ([0, 1], [1]), ([], [])])
 def test_bad_input_is_refused(logits, labels):
     with pytest.raises(ProbelineError):
         best_threshold(logits, labels, [0.5, 0.5])

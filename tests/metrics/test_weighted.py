@@ -31,9 +31,7 @@ def test_an_absent_kind_drops_out():
     assert costs == pytest.approx([25 / 55, 25 / 55, 5 / 55])
 
 
-@pytest.mark.parametrize(
-    "weights", [{"benign": -1}, {"positive": np.nan}, {"benign": np.inf}, {"positive": 0}]
-)
+@pytest.mark.parametrize("weights", [{"benign": -1}, {"positive": np.nan}, {"benign": np.inf}, {"positive": 0}])
 def test_unusable_weights_are_refused(weights):
     with pytest.raises(ProbelineError, match="weight"):
         ErrorWeights(**weights)

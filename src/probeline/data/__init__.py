@@ -6,7 +6,7 @@ from probeline.data.read import read_rows
 from probeline.data.records import Record, read_records
 from probeline.data.rows import Kind, Message, Role, Row, Split
 from probeline.data.saved import from_record, to_record
-from probeline.data.splits import fingerprint, held_out, prepare_splits
+from probeline.data.splits import fingerprint, held_out, one_per_family, prepare_splits
 
 __all__ = [
     "Columns",
@@ -19,6 +19,7 @@ __all__ = [
     "fingerprint",
     "from_record",
     "held_out",
+    "one_per_family",
     "prepare_splits",
     "read_records",
     "read_rows",

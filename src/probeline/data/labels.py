@@ -73,9 +73,7 @@ def read_kind(value: Any, label: int | None) -> Kind | None:
         return None if label is None else "positive" if label else "benign"
     kind = KINDS.get(fold(str(value)).replace(" ", "_").replace("-", "_"))
     if kind is None:
-        raise ProbelineError(
-            f"the kind is {show(value)}. Use {', '.join(KINDS)}, or ignore it with --kind-column ''"
-        )
+        raise ProbelineError(f"the kind is {show(value)}. Use {', '.join(KINDS)}, or ignore it with --kind-column ''")
     if label is not None and (kind == "positive") != label:
         raise ProbelineError(f"the kind is {kind} but the label means {label}. Correct one of them")
     return kind

@@ -32,9 +32,7 @@ def read_rows(source: Any, columns: Columns | None = None, labels: Labels = "req
 
     used = {header for matching in headers.values() for header in matching}
     extras = [{k: v for k, v in record.cells.items() if k not in used} for record in records]
-    fields = [
-        field for field in FIELDS if field != "text" and not (labels == "ignore" and field in LABEL_FIELDS)
-    ]
+    fields = [field for field in FIELDS if field != "text" and not (labels == "ignore" and field in LABEL_FIELDS)]
     table = {field: _column(records, headers[field], field) for field in fields if headers[field]}
     if "id" in table and path and path.suffix.lower() in SEPARATORS:
         table["id"] = _integers(table["id"])
@@ -48,14 +46,10 @@ def read_rows(source: Any, columns: Columns | None = None, labels: Labels = "req
         if isinstance(extra.get("extra"), dict):  # as `to_record` writes it
             extra.update(extra.pop("extra"))
     problems.check()
-    return build_rows(
-        [record.place for record in records], conversations, extras, table, columns.positive, labels
-    )
+    return build_rows([record.place for record in records], conversations, extras, table, columns.positive, labels)
 
 
-def _match_headers(
-    name: str, records: list[Record], columns: Columns, labels: Labels
-) -> dict[str, list[str]]:
+def _match_headers(name: str, records: list[Record], columns: Columns, labels: Labels) -> dict[str, list[str]]:
     """The headers that hold each field. Rows of a JSON file may spell them differently."""
     found = list(dict.fromkeys(header for record in records for header in record.cells))
     headers = {}

@@ -113,9 +113,7 @@ def _json_values(text: str, name: str) -> Items:
         try:
             value, end = JSON.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            raise ProbelineError(
-                f"{place}: this is not valid JSON ({error}). Correct or remove it."
-            ) from None
+            raise ProbelineError(f"{place}: this is not valid JSON ({error}). Correct or remove it.") from None
         except RecursionError:
             raise ProbelineError(f"{place}: {TOO_DEEP}.") from None
         except ValueError as error:

@@ -33,6 +33,8 @@ class Row:
     kind: Kind | None = None
     extra: Mapping[str, Any] = field(default_factory=dict, compare=False)
     """The row's other columns."""
+    digest: str | None = None
+    """For imported activations, which have no text: a hash of them."""
 
     @property
     def text(self) -> str:
@@ -41,5 +43,7 @@ class Row:
     @cached_property
     def key(self) -> str:
         """A hash of the conversation alone, under which its activations are stored."""
+        if self.digest is not None:
+            return self.digest
         content = json.dumps([(message.role, message.text) for message in self.messages])
         return hashlib.sha256(content.encode()).hexdigest()[:32]

@@ -6,7 +6,7 @@ from typing import Any
 from probeline.data.rows import Message, Row
 from probeline.data.values import plain
 
-OPTIONAL = ("label", "split", "group", "dataset", "kind")
+OPTIONAL = ("label", "split", "group", "dataset", "kind", "digest")
 
 
 def to_record(row: Row) -> dict[str, Any]:

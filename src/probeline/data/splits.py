@@ -16,8 +16,8 @@ FITTED: tuple[Split, ...] = ("train", "validation")
 
 
 def fingerprint(row: Row) -> int:
-    """A signed 64-bit hash of the row's text, ignoring case and whitespace."""
-    return _hash("".join(row.text.casefold().split()))
+    """A signed 64-bit hash of the row's text, ignoring case and whitespace, or of its imported activations."""
+    return _hash(row.digest or "".join(row.text.casefold().split()))
 
 
 def prepare_splits(rows: Sequence[Row], *, seed: int = 0) -> list[Row]:
@@ -49,10 +49,7 @@ def prepare_splits(rows: Sequence[Row], *, seed: int = 0) -> list[Row]:
             train = [[at for at in family if splits.get(at) == "train"] for family in families]
             splits.update(_deal(rows, [family for family in train if family], CARVED, seed))
 
-    kept = [
-        rows[at] if rows[at].split == split else replace(rows[at], split=split)
-        for at, split in splits.items()
-    ]
+    kept = [rows[at] if rows[at].split == split else replace(rows[at], split=split) for at, split in splits.items()]
     for split in FITTED:
         _need_both_classes([row for row in kept if row.split == split], f"The {split} split")
     return kept
@@ -63,17 +60,13 @@ def held_out(rows: Sequence[Row], seen: Container[int]) -> list[Row]:
     has_splits = any(row.split for row in rows)
     candidates = [at for at, row in enumerate(rows) if row.split == "test" or not has_splits]
     if has_splits and not candidates:
-        raise ProbelineError(
-            "No row is in the test split. Mark some rows as test, or evaluate on other data."
-        )
+        raise ProbelineError("No row is in the test split. Mark some rows as test, or evaluate on other data.")
     if len(candidates) < len(rows):
         log.info("Evaluating the test split: %d of %d rows.", len(candidates), len(rows))
 
     known: set[int] = set()
     for family in _families(rows):
-        if any(
-            rows[at].split in FITTED or (rows[at].messages and fingerprint(rows[at]) in seen) for at in family
-        ):
+        if any(rows[at].split in FITTED or (_has_content(rows[at]) and fingerprint(rows[at]) in seen) for at in family):
             known.update(family)
     kept = [rows[at] for at in candidates if at not in known]
     if not kept:
@@ -87,6 +80,19 @@ def held_out(rows: Sequence[Row], seen: Container[int]) -> list[Row]:
             _ids(rows[at] for at in candidates if at in known),
         )
     return kept
+
+
+def one_per_family(rows: Sequence[Row]) -> list[int]:
+    """The position of one row from each set that shares a text or group, in an order unrelated to the file's."""
+
+    def luck(at: int) -> int:
+        return _hash(f"pick {rows[at].key} {rows[at].id}")
+
+    return sorted((min(family, key=luck) for family in _families(rows)), key=lambda at: _hash(rows[at].key))
+
+
+def _has_content(row: Row) -> bool:
+    return bool(row.messages or row.digest)
 
 
 def _hash(text: str) -> int:
@@ -119,7 +125,7 @@ def _families(rows: Sequence[Row]) -> list[list[int]]:
 
     first_with: dict[int | str, int] = {}
     for at, row in enumerate(rows):
-        for tie in (fingerprint(row) if row.messages else None, row.group):
+        for tie in (fingerprint(row) if _has_content(row) else None, row.group):
             if tie is not None and (first := first_with.setdefault(tie, at)) != at:
                 parent[root(at)] = root(first)
     families = defaultdict(list)
@@ -137,9 +143,7 @@ def _leaked(rows: Sequence[Row], families: list[list[int]]) -> list[int]:
     return sorted(leaked)
 
 
-def _deal(
-    rows: Sequence[Row], families: list[list[int]], shares: dict[Split, float], seed: int
-) -> dict[int, Split]:
+def _deal(rows: Sequence[Row], families: list[list[int]], shares: dict[Split, float], seed: int) -> dict[int, Split]:
     """Give each family, in seeded order, to the split that is owed most of what the family holds."""
     total = Counter((rows[at].label, rows[at].dataset) for family in families for at in family)
 
@@ -147,7 +151,7 @@ def _deal(
         # Families too big to even out later go first. The order rests on content, never on position.
         members = [rows[at] for at in family]
         big = len(family) > max(1, sum(total[row.label, row.dataset] for row in members) / len(family) / 10)
-        name = min(str(fingerprint(row) if row.messages else row.group or row.id) for row in members)
+        name = min(str(fingerprint(row) if _has_content(row) else row.group or row.id) for row in members)
         return -len(family) if big else 0, _hash(f"{seed} {name}")
 
     owed: dict[Split, dict[object, float]] = {split: defaultdict(float) for split in shares}

@@ -31,11 +31,7 @@ def blank(value: Any) -> bool:
 
 def show(value: Any) -> str:
     """A user's value for a message: quoted, short, and free of terminal control characters."""
-    return (
-        repr(value if len(value) <= 60 else value[:60] + "...")
-        if isinstance(value, str)
-        else reprlib.repr(value)
-    )
+    return repr(value if len(value) <= 60 else value[:60] + "...") if isinstance(value, str) else reprlib.repr(value)
 
 
 def plain(value: Any, depth: int = 0) -> Any:

@@ -20,9 +20,7 @@ class NoBaseline(Exception):
     """The rows cannot support a baseline. The message says why."""
 
 
-def text_baseline(
-    reference: Sequence[Row], rows: Sequence[Row], tokens: np.ndarray, weights: ErrorWeights
-) -> Scored:
+def text_baseline(reference: Sequence[Row], rows: Sequence[Row], tokens: np.ndarray, weights: ErrorWeights) -> Scored:
     """Fit TF-IDF logistic regression on training rows, threshold it on validation rows, and score `rows`."""
     known = [row for row in reference if row.label is not None and row.split != "test"]
     if not known:

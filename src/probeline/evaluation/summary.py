@@ -60,15 +60,11 @@ def _checked(methods: Sequence[Scored], truth: Truth) -> list[Scored]:
     for method in methods:
         shapes = {np.shape(method.logits), np.shape(method.tokens)}
         if shapes != {(count,)} or (method.seeds and len(method.seeds.logits) != count):
-            raise ProbelineError(
-                f"{method.name} needs one logit and one length for each of the {count:,} rows."
-            )
+            raise ProbelineError(f"{method.name} needs one logit and one length for each of the {count:,} rows.")
         if bad := [truth.rows[i].id for i in np.flatnonzero(~np.isfinite(method.logits))]:
             raise ProbelineError(f"{method.name} has no finite logit for rows {some(bad)}. Score them again.")
         if not (math.isfinite(method.threshold) and math.isfinite(method.validation_error or 0)):
-            raise ProbelineError(
-                f"{method.name} has no finite threshold or validation error. Train it again."
-            )
+            raise ProbelineError(f"{method.name} has no finite threshold or validation error. Train it again.")
     if len({NAME, *(method.name for method in methods)}) > len(methods):
         return list(methods)
     return [replace(method, name=f"{method.name} ({number})") for number, method in enumerate(methods, 1)]
@@ -114,9 +110,7 @@ def _over_seeds(seeds: SeedScores, truth: Truth) -> SeedSummary | None:
 
 
 def _compare(probe: MethodResult, baseline: MethodResult, gap: Interval, truth: Truth) -> MethodResult:
-    error = Difference(
-        probe.weighted_error - baseline.weighted_error, gap, _verdict(gap.high < 0, gap.low > 0)
-    )
+    error = Difference(probe.weighted_error - baseline.weighted_error, gap, _verdict(gap.high < 0, gap.low > 0))
     ranking = None
     if probe.auroc is not None and baseline.auroc is not None:
         gain = metrics.auroc_gain(probe.scores.logits, baseline.scores.logits, truth.labels, truth.groups)
@@ -134,6 +128,4 @@ def _win_rates(probes: Sequence[MethodResult]) -> WinRates | None:
         return None
     # Drawing more seeds than a sweep has would always return its one best seed, and so overstate certainty.
     k = min(MOST_SEEDS_DRAWN, *(len(test) for _, test in sweeps.values()))
-    return WinRates(
-        k, {a: {b: metrics.best_of_k(sweeps[a], sweeps[b], k) for b in sweeps if b != a} for a in sweeps}
-    )
+    return WinRates(k, {a: {b: metrics.best_of_k(sweeps[a], sweeps[b], k) for b in sweeps if b != a} for a in sweeps})

@@ -18,9 +18,7 @@ def render(evaluation: Evaluation) -> str:
     chosen, methods, several = evaluation.chosen, evaluation.ranked, len(evaluation.probes) > 1
     parts = [_overview(methods, several)]
     why = ", which has the lowest validation error" if several and chosen.validation_error is not None else ""
-    parts.append(
-        _wrap(f"Errors of {chosen.name}{why} (misses on positive sets, false alarms on the others):")
-    )
+    parts.append(_wrap(f"Errors of {chosen.name}{why} (misses on positive sets, false alarms on the others):"))
     parts.append(_by_set(chosen, None if several else evaluation.baseline))
     if several:
         parts.append("Error rate of each method, numbered as above:")
@@ -65,9 +63,7 @@ def _table(header: Sequence[str], lines: Sequence[Sequence[str]], words: int = 1
     """The first `words` columns align left. Only the first, which holds users' names, folds."""
     table = Table(box=None, pad_edge=False)
     for index, title in enumerate(header):
-        table.add_column(
-            title, justify="left" if index < words else "right", overflow="fold", no_wrap=index > 0
-        )
+        table.add_column(title, justify="left" if index < words else "right", overflow="fold", no_wrap=index > 0)
     for line in lines:
         table.add_row(*(Text(visible(cell)) for cell in line))
     return _plain(table)

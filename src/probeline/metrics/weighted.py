@@ -26,9 +26,7 @@ class ErrorWeights:
     def __post_init__(self) -> None:
         for kind, weight in asdict(self).items():
             if not 0 <= weight < math.inf:
-                raise ProbelineError(
-                    f"The weight of {kind} rows is {weight}. Use a finite number, 0 or more."
-                )
+                raise ProbelineError(f"The weight of {kind} rows is {weight}. Use a finite number, 0 or more.")
         if not (self.positive and (self.benign or self.hard_negative)):
             raise ProbelineError(
                 "With these weights, flagging every row or no row is perfect. "

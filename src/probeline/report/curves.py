@@ -23,9 +23,7 @@ def roc(evaluation: Evaluation) -> Figure | None:
         flagged = method.scores.flagged
         if look["color"] != GREY:
             point = flagged[~labels].mean(), flagged[labels].mean()
-            axes.plot(
-                *point, "o", color=look["color"], markeredgecolor="white", ms=8, zorder=5, clip_on=False
-            )
+            axes.plot(*point, "o", color=look["color"], markeredgecolor="white", ms=8, zorder=5, clip_on=False)
     # Monitors run at low false-positive rates, so the axis is logarithmic down to about one row.
     decades = int(np.clip(np.log10((~labels).sum()), 1, 4))
     axes.set_xscale("symlog", linthresh=10.0**-decades, linscale=0.5)

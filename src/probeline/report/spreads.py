@@ -40,12 +40,8 @@ def seeds(evaluation: Evaluation) -> Figure | None:
         return None
     figure, axes = strips(list(sweeps), "Weighted error", pitch=0.36)
     x = np.concatenate([sweep.test_errors for sweep in sweeps.values()])
-    y = np.concatenate(
-        [y + np.linspace(-0.2, 0.2, len(s.test_errors)) for y, s in enumerate(sweeps.values())]
-    )
-    axes.plot(
-        x, y, "o", color=GREY, alpha=0.6, markersize=5, markeredgewidth=0, clip_on=False, label="a seed"
-    )
+    y = np.concatenate([y + np.linspace(-0.2, 0.2, len(s.test_errors)) for y, s in enumerate(sweeps.values())])
+    axes.plot(x, y, "o", color=GREY, alpha=0.6, markersize=5, markeredgewidth=0, clip_on=False, label="a seed")
     picked = [sweep.best_validation for sweep in sweeps.values()]
     axes.plot(picked, range(len(sweeps)), "D", color=BLUE, clip_on=False, label="best by validation")
     axes.set_xlim(0, 1.05 * x.max() or 0.01)
@@ -86,9 +82,7 @@ def _histograms(lines: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Figure:
             if len(chosen := margins[labels == positive].astype(float)):
                 heights = np.sqrt(np.histogram(chosen.clip(edges[0], edges[-1]), edges)[0])
                 tops = y + 0.4 - 0.8 * np.append(heights, 0) / heights.max()
-                axes.fill_between(
-                    edges, y + 0.4, tops, step="post", color=colour, alpha=alpha, lw=0, label=legend
-                )
+                axes.fill_between(edges, y + 0.4, tops, step="post", color=colour, alpha=alpha, lw=0, label=legend)
                 legend = ""
     axes.axvline(0, color=INK, linestyle="--", linewidth=1, label="threshold")
     axes.set_xlim(edges[0], edges[-1])

@@ -107,12 +107,8 @@ def mistakes(evaluation: Evaluation, method: MethodResult) -> Table:
         found = np.flatnonzero(wrong & (truth.labels == label))
         for index in found[np.argsort(sign * logits[found], kind="stable")][:MISTAKES_SHOWN]:
             row, tokens = truth.rows[index], int(method.scores.tokens[index])
-            lines.append(
-                [method.name, mistake, row.id, row.dataset, float(logits[index]), tokens, _excerpt(row)]
-            )
-    return Table(
-        "mistakes", [*map(Column, ["Method", "Mistake", "Id", "Set", "Logit", "Tokens", "Text"])], lines
-    )
+            lines.append([method.name, mistake, row.id, row.dataset, float(logits[index]), tokens, _excerpt(row)])
+    return Table("mistakes", [*map(Column, ["Method", "Mistake", "Id", "Set", "Logit", "Tokens", "Text"])], lines)
 
 
 def _excerpt(row: Row) -> str:

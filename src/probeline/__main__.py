@@ -1,0 +1,3 @@
+from probeline.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""From rows to activations: tokenising, running the model, and the store."""

@@ -1,0 +1,58 @@
+"""The private cache of activations that commands fill when they are given rows instead of a store."""
+
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from probeline import files
+from probeline.activations.shards import Shards
+from probeline.activations.source import Source
+from probeline.activations.store import MANIFEST, SHARDS, read_manifest, write_manifest
+from probeline.errors import ProbelineError
+
+NAME = "activations"
+ABANDONED_SECONDS = 3600
+
+
+class Entry(NamedTuple):
+    folder: Path
+    size: int
+    description: str
+
+
+def cached(source: Source) -> Shards:
+    """The cached activations of `source`. Any number of processes may add to them at once."""
+    folder = files.cache_folder(NAME) / source.key
+    if not (folder / MANIFEST).exists():
+        write_manifest(folder, source)
+    for leftover in folder.rglob(files.UNFINISHED):
+        with suppress(FileNotFoundError):
+            if time.time() - leftover.stat().st_mtime > ABANDONED_SECONDS:
+                leftover.unlink()
+    return existing(source)
+
+
+def existing(source: Source) -> Shards:
+    """What is cached of `source`, for reading. Nothing is created."""
+    return Shards(files.cache_root() / NAME / source.key / SHARDS, source.layers)
+
+
+def entries() -> list[Entry]:
+    return [
+        Entry(folder, sum(path.stat().st_size for path in folder.rglob("*.safetensors")), _describe(folder))
+        for folder in sorted(files.cache_folder(NAME).iterdir())
+    ]
+
+
+def clear() -> None:
+    shutil.rmtree(files.cache_folder(NAME))
+
+
+def _describe(folder: Path) -> str:
+    try:
+        source = read_manifest(folder)
+    except ProbelineError:
+        return "damaged"
+    return f"{source}, layers {','.join(map(str, source.layers))}"

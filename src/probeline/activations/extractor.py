@@ -1,0 +1,135 @@
+"""Rows to activations."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+
+from probeline.activations.shards import Piece, Shards
+from probeline.activations.source import Source, locate, read_config
+from probeline.activations.tokens import Tokeniser
+from probeline.activations.windows import Window, windows
+from probeline.data import Row
+from probeline.errors import ProbelineError
+from probeline.jobs import Mapper, runs
+from probeline.progress import log, progress, size_text
+
+if TYPE_CHECKING:
+    from probeline.activations.model import Model
+
+JOB_TOKENS = 1 << 15
+"""Each job is written when it ends, so this bounds what a kill loses."""
+
+
+class Task(NamedTuple):
+    """One window of a row."""
+
+    name: str | int
+    key: str
+    total: int
+    window: Window
+    table: np.ndarray
+
+
+class Extractor:
+    """Loads the tokenizer and the model when they are first needed, and keeps them."""
+
+    def __init__(self, source: Source, device: str | None = None) -> None:
+        self.source, self.device = source, device
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return extractor_for, (self.source, self.device)
+
+    @cached_property
+    def _files(self) -> tuple[Path, str]:
+        assert self.source.model is not None
+        return locate(self.source.model, self.source.revision)[:2]
+
+    @cached_property
+    def tokenise(self) -> Tokeniser:
+        from probeline.activations.loading import load_tokenizer
+
+        return Tokeniser(load_tokenizer(*self._files), self.source.roles)
+
+    @cached_property
+    def model(self) -> "Model":
+        from probeline.activations.model import Model
+
+        return Model(self.source, self.device)
+
+    def fill(self, shards: Shards, rows: Sequence[Row], mapper: Mapper = map) -> None:
+        """Extract whatever `shards` lacks of `rows`."""
+        tasks = self._tasks(lacking(shards, rows))
+        tasks = [task for task in tasks if not shards.covers(task.key, task.window.start, len(task.table))]
+        if not tasks:
+            return
+        count = sum(len(task.table) for task in tasks)
+        width = read_config(*self._files).get_text_config().hidden_size * len(self.source.layers)
+        per_token = width * getattr(torch, str(self.source.dtype)).itemsize + tasks[0].table[0].nbytes
+        announce(shards.folder.parent, count, count * per_token)
+        tasks.sort(key=lambda task: task.window.ids.tobytes())
+        jobs = list(runs(tasks, lambda task: len(task.table), JOB_TOKENS))
+        with progress("Extracting", count) as advance:
+            for done in mapper(partial(self._write, shards), jobs):
+                advance(done)
+        shards.refresh()
+
+    def pieces(self, rows: Sequence[Row]) -> Iterator[Piece]:
+        """The activations of distinct rows. A row's pieces come together and in order."""
+        tasks = self._tasks(rows)
+        yield from self._run([task for task in tasks if len(task.table) == task.total])
+        for task in tasks:
+            if len(task.table) < task.total:
+                yield from self._run([task])
+
+    def _tasks(self, rows: Sequence[Row]) -> list[Task]:
+        assert self.source.window is not None
+        return [
+            Task(
+                row.id,
+                row.key,
+                len(tokens.read),
+                window,
+                tokens.table[tokens.read[window.start :][: len(window.keep)]],
+            )
+            for row, tokens in zip(rows, self.tokenise(rows) if rows else [], strict=True)
+            for window in windows(tokens, self.source.window)
+        ]
+
+    def _write(self, shards: Shards, tasks: list[Task]) -> int:
+        shards.write(self._run(tasks))
+        return sum(len(task.table) for task in tasks)
+
+    def _run(self, tasks: list[Task]) -> Iterator[Piece]:
+        for index, hidden in self.model.run([task.window for task in tasks]) if tasks else ():
+            name, key, total, window, table = tasks[index]
+            if not hidden.sum().isfinite():
+                raise ProbelineError(
+                    f"Row {name}: {self.source.model} gave activations that are not finite. "
+                    "Check its weights, or try --dtype float32."
+                )
+            yield Piece(key, window.start, total, hidden, table)
+
+
+@lru_cache(maxsize=1)
+def extractor_for(source: Source, device: str | None = None) -> Extractor:
+    """The latest extractor is kept, so that repeated calls load their model once."""
+    return Extractor(source, device)
+
+
+def lacking(shards: Shards, rows: Sequence[Row]) -> list[Row]:
+    """One row for each conversation that is not stored yet."""
+    return list({row.key: row for row in rows if row.key not in shards.places}.values())
+
+
+def announce(folder: Path, tokens: int, size: int) -> None:
+    """Say how much space the work takes, and refuse it if it cannot fit."""
+    free = shutil.disk_usage(folder).free
+    need = f"The activations of {tokens:,} tokens need {size_text(size)} in {folder}"
+    if size > free:
+        raise ProbelineError(f"{need}, but only {size_text(free)} is free. Free some space, or read fewer layers.")
+    log.info("%s (%s free).", need, size_text(free))

@@ -1,0 +1,142 @@
+"""A folder of shards: activations filed under the hash of their conversation.
+
+A shard is written once, atomically, and says itself what it holds. So there is no index to corrupt, any
+number of writers can share a folder, and work done twice is counted once.
+"""
+
+import json
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from probeline import files
+from probeline.errors import ProbelineError
+
+SHARD_BYTES = 128 << 20
+MAPPED_SHARDS = 3
+"""Pages of a mapped shard count as the process's memory, so few stay mapped."""
+
+
+class Piece(NamedTuple):
+    """Tokens from `start` on of the conversation `key`, which has `total` of them."""
+
+    key: str
+    start: int
+    total: int
+    hidden: Tensor
+    """`[layers, tokens, width]`"""
+    table: np.ndarray
+    """`[tokens, 5]`, with the columns of `activations.tokens`."""
+
+
+class Place(NamedTuple):
+    shard: str
+    offset: int
+    length: int
+
+
+class Shards:
+    def __init__(self, folder: Path, layers: Sequence[int]) -> None:
+        self.folder, self.layers = folder.absolute(), tuple(layers)
+        self.places: dict[str, list[Place]] = {}
+        """Where each complete conversation lies, in token order."""
+        self._pieces: dict[str, dict[int, Place]] = defaultdict(dict)
+        self._known: set[str] = set()
+        self._mapped = lru_cache(MAPPED_SHARDS)(self._map)
+        self.refresh()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shards, (self.folder, self.layers)
+
+    def refresh(self) -> None:
+        """Take note of shards that have appeared."""
+        totals = {}
+        for name in sorted({path.name for path in self.folder.glob("*.safetensors")} - self._known):
+            for key, start, total, place in self._contents(name):
+                # Where two writers cut a row differently, the longer piece serves.
+                if start not in self._pieces[key] or self._pieces[key][start].length < place.length:
+                    self._pieces[key][start], totals[key] = place, total
+            self._known.add(name)
+        for key, total in totals.items():
+            chain, covered = [], 0
+            for start, (shard, offset, length) in sorted(self._pieces[key].items()):
+                if start <= covered < start + length:
+                    chain.append(Place(shard, offset + covered - start, start + length - covered))
+                    covered = start + length
+            if covered == total:
+                self.places[key] = chain
+
+    def covers(self, key: str, start: int, length: int) -> bool:
+        """Whether these tokens are stored, though the rest of their conversation may not be."""
+        pieces, at = self._pieces.get(key, {}), start
+        while at in pieces and at < start + length:
+            at += pieces[at].length
+        return at >= start + length
+
+    def length(self, key: str) -> int:
+        return sum(place.length for place in self.places[key])
+
+    def read(self, key: str, layers: Sequence[int]) -> Iterator[Tensor]:
+        """The conversation's `[tokens, layers * width]`, piece by piece. One layer is read without a copy."""
+        for shard, offset, length in self.places[key]:
+            parts = [self._mapped(shard)[f"layer_{layer}"][offset : offset + length] for layer in layers]
+            yield parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+
+    def table(self, key: str) -> np.ndarray:
+        return np.concatenate([self._mapped(s)["tokens"][o : o + n].numpy() for s, o, n in self.places[key]])
+
+    def write(self, pieces: Iterator[Piece]) -> None:
+        """File the pieces. Those that came before an error or an interrupt are kept. See also `refresh`."""
+        waiting: list[Piece] = []
+        size = 0
+        try:
+            for piece in pieces:
+                step = max(1, SHARD_BYTES // piece.hidden[:, 0].nbytes)
+                for at in range(0, len(piece.table), step):
+                    part = slice(at, at + step)
+                    cut = Piece(piece.key, piece.start + at, piece.total, piece.hidden[:, part], piece.table[part])
+                    if waiting and size + cut.hidden.nbytes > SHARD_BYTES:
+                        ready, waiting, size = waiting, [], 0
+                        self._write_shard(ready)
+                    waiting.append(cut)
+                    size += cut.hidden.nbytes
+        finally:
+            if waiting:
+                self._write_shard(waiting)
+
+    def _write_shard(self, pieces: list[Piece]) -> None:
+        tensors = {
+            f"layer_{layer}": torch.cat([piece.hidden[at] for piece in pieces]) for at, layer in enumerate(self.layers)
+        }
+        tensors["tokens"] = torch.from_numpy(np.concatenate([piece.table for piece in pieces]))
+        contents = json.dumps([(piece.key, piece.start, piece.total, len(piece.table)) for piece in pieces])
+        path = self.folder / f"{time.time_ns():020}-{uuid.uuid4().hex[:8]}.safetensors"
+        files.write(path, safetensors.torch.save(tensors, {"pieces": contents}))
+
+    def _contents(self, name: str) -> list[tuple[str, int, int, Place]]:
+        try:
+            with safetensors.safe_open(self.folder / name, "np") as shard:
+                contents, offset = [], 0
+                for key, start, total, length in json.loads(shard.metadata()["pieces"]):
+                    contents.append((key, int(start), int(total), Place(name, offset, int(length))))
+                    offset += length
+                names = ["tokens", *(f"layer_{layer}" for layer in self.layers)]
+                if any(shard.get_slice(each).get_shape()[0] != offset for each in names):
+                    raise ValueError("its contents list does not match its tensors")
+        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise ProbelineError(
+                f"{self.folder / name} is damaged ({error}). Delete it and extract again: only its rows are redone."
+            ) from error
+        return contents
+
+    def _map(self, name: str) -> dict[str, Tensor]:
+        return safetensors.torch.load_file(self.folder / name)

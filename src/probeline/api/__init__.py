@@ -1,0 +1,1 @@
+"""The verbs of the Python API and of the commands, one per file."""

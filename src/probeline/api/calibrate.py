@@ -1,0 +1,63 @@
+"""Setting a new threshold on new traffic, without training again."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from probeline import metrics
+from probeline.api.inputs import ProbeLike, as_probe, opened
+from probeline.api.score import Scorer
+from probeline.cluster import mapper_for
+from probeline.data import Columns, fingerprint, held_out
+from probeline.errors import ProbelineError
+from probeline.probe import Probe
+from probeline.progress import log
+from probeline.settings import Compute, sort_options
+from probeline.training import thresholds
+
+
+def calibrate(
+    probe: ProbeLike,
+    data: Any,
+    labels: Any = None,
+    *,
+    max_fpr: float | None = None,
+    weights: metrics.ErrorWeights | None = None,
+    model: str | None = None,
+    **options: Any,
+) -> Probe:
+    """The probe with its threshold set on rows that it has not seen. Rows marked test are left out.
+
+    With `max_fpr` only negatives are needed, and rows without a label count as negatives. Otherwise the threshold
+    minimises the weighted error. `options` are the fields of `Compute` and `Columns`.
+    """
+    compute, columns = sort_options(options, Compute, Columns)
+    probe = as_probe(probe)
+    weights = weights or probe.record.weights
+    need: Any = "required" if max_fpr is None else "optional"
+    with opened(data, columns, need, labels) as given, mapper_for(compute.ray) as mapper:
+        usable = [replace(row, split=None) for row in given.rows if row.split != "test"]
+        try:
+            rows = held_out(usable, set(probe.seen.tolist()))
+        except ProbelineError as error:
+            raise ProbelineError(
+                "Calibrating needs new rows: these are all test rows, or trained the probe."
+            ) from error
+        if max_fpr is not None:
+            rows = thresholds.calibration_rows(rows, max_fpr)
+            if unlabelled := sum(row.label is None for row in rows):
+                log.info("Counting %d rows without a label as negatives.", unlabelled)
+        elif len({row.label for row in rows}) < 2:
+            raise ProbelineError("The weighted error needs rows of both classes. With negatives only, use --max-fpr.")
+        store = given.stored(rows, given.source_for(probe, compute, model), compute, mapper)
+        logits = Scorer(probe, store.source, store.shards, compute.device).all(rows, mapper).mean(1)
+    if max_fpr is None:
+        threshold, error_rate = metrics.best_threshold(
+            logits, thresholds.labels_of(rows), thresholds.costs_of(rows, weights)
+        )
+        record = replace(probe.record, threshold=threshold, promise=None, validation_error=error_rate, weights=weights)
+    else:
+        threshold, promise = thresholds.promised_threshold(logits, max_fpr)
+        record = replace(probe.record, threshold=threshold, promise=promise, validation_error=None, weights=weights)
+    return replace(probe, record=record, seen=np.union1d(probe.seen, [fingerprint(row) for row in rows]))

@@ -1,0 +1,95 @@
+"""Measuring probes on rows that they have not seen."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from probeline import files
+from probeline.api.inputs import Data, ProbeLike, as_probe, opened
+from probeline.api.score import Scorer
+from probeline.cluster import mapper_for
+from probeline.data import Columns, Row, fingerprint, held_out
+from probeline.errors import ProbelineError
+from probeline.evaluation import Evaluation, Scored, SeedScores, summarise
+from probeline.jobs import Mapper
+from probeline.metrics import ErrorWeights
+from probeline.probe import Probe
+from probeline.settings import Compute, sort_options
+
+
+def evaluate(
+    probes: ProbeLike | Sequence[ProbeLike] | Mapping[str, ProbeLike],
+    data: Any,
+    labels: Any = None,
+    *,
+    report: files.PathLike | None = None,
+    weights: ErrorWeights | None = None,
+    model: str | None = None,
+    **options: Any,
+) -> Evaluation:
+    """Measure probes on the test split, or without splits on every row that none of them was fitted to.
+
+    `report` is an HTML file to write. `weights` default to the first probe's. `options` are the fields of
+    `Compute` and `Columns`.
+    """
+    compute, columns = sort_options(options, Compute, Columns)
+    named = _named(probes)
+    seen = {each for _, probe in named for each in probe.seen.tolist()}
+    with opened(data, columns, "required", labels) as given, mapper_for(compute.ray) as mapper:
+        rows = held_out(given.rows, seen)
+        methods = [scored(name, probe, given, rows, compute, model, mapper) for name, probe in named]
+    # Without splits, the text baseline learns from the rows that the probes saw.
+    reference = [row for row in given.rows if row.split in ("train", "validation")] or [
+        replace(row, split="train") for row in given.rows if not row.split and fingerprint(row) in seen
+    ]
+    evaluation = summarise(rows, methods, weights or named[0][1].record.weights, reference)
+    if report is not None:
+        from probeline.report import write_report
+
+        write_report(evaluation, report)
+    return evaluation
+
+
+def scored(
+    name: str,
+    probe: Probe,
+    data: Data,
+    rows: Sequence[Row],
+    compute: Compute,
+    model: str | None,
+    mapper: Mapper,
+) -> Scored:
+    """One probe's scores on `rows`, with those of each of its seeds."""
+    record = probe.record
+    store = data.stored(rows, data.source_for(probe, compute, model), compute, mapper)
+    logits = Scorer(probe, store.source, store.shards, compute.device, every_seed=True).all(rows, mapper)
+    seeds = SeedScores(
+        logits,
+        np.array([seed.threshold for seed in record.seeds]),
+        np.array([seed.validation_error for seed in record.seeds]),
+    )
+    about = {
+        "architecture": record.architecture,
+        "model": record.source.model or "imported activations",
+        "layers": ",".join(map(str, record.source.layers)),
+        "recipe": str(record.training.get("recipe", "")),
+    }
+    mean = logits[:, record.members].mean(1)
+    several = seeds if len(record.seeds) > 1 else None
+    return Scored(name, mean, record.threshold, store.lengths, record.validation_error, several, about)
+
+
+def _named(probes: ProbeLike | Sequence[ProbeLike] | Mapping[str, ProbeLike]) -> list[tuple[str, Probe]]:
+    if isinstance(probes, Probe | str | os.PathLike):
+        probes = [probes]
+    if not probes:
+        raise ProbelineError("There is nothing to evaluate. Name at least one probe, then the data.")
+    if isinstance(probes, Mapping):
+        return [(name, as_probe(probe)) for name, probe in probes.items()]
+    return [
+        (each.record.architecture if isinstance(each, Probe) else Path(each).stem, as_probe(each)) for each in probes
+    ]

@@ -1,0 +1,57 @@
+"""Making a store, from rows or from arrays."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from probeline import files
+from probeline.activations import arrays
+from probeline.activations.extractor import announce, extractor_for
+from probeline.activations.source import Source, identify
+from probeline.activations.store import Store, writing
+from probeline.cluster import mapper_for
+from probeline.data import Columns, read_rows, rows_for_arrays
+from probeline.settings import Compute, Reading, sort_options
+
+
+def extract(data: Any, output: files.PathLike, **options: Any) -> Store:
+    """Run rows through a model, into the store at `output`. Work that is already there is not redone.
+
+    `options` are the fields of `Reading`, `Compute` and `Columns`. `model` is required.
+    """
+    reading, compute, columns = sort_options(options, Reading, Compute, Columns)
+    rows = read_rows(data, columns, "optional")
+    source = identify(reading, compute)
+    with writing(output, source, rows) as shards, mapper_for(compute.ray) as mapper:
+        extractor_for(source, compute.device).fill(shards, rows, mapper)
+    return Store(source, rows, shards)
+
+
+def import_activations(
+    activations: Any,
+    output: files.PathLike,
+    *,
+    mask: Any = None,
+    model: str | None = None,
+    layers: Sequence[int] = (0,),
+    **columns: Any,
+) -> Store:
+    """Make a store from a list of `[tokens, width]` arrays, from `[rows, tokens, width]` or from `[rows, width]`.
+
+    `mask` is `[rows, tokens]` and false at padding. `model` and `layers` are only recorded; several layers stand
+    side by side in the width. `columns` are `labels`, `ids`, `splits`, `groups`, `datasets` and `kinds`, with one
+    value a row, and `positive`.
+    """
+    tensors = arrays.as_rows(activations, mask)
+    rows = [
+        replace(row, digest=arrays.digest(tensor, row.id))
+        for row, tensor in zip(rows_for_arrays(len(tensors), **columns), tensors, strict=True)
+    ]
+    source = Source(model=model, layers=tuple(layers))
+    with writing(output, source, rows) as shards:
+        new = {row.key: tensor for row, tensor in zip(rows, tensors, strict=True) if row.key not in shards.places}
+        if new:
+            announce(shards.folder.parent, sum(map(len, new.values())), sum(each.nbytes for each in new.values()))
+            shards.write(arrays.pieces(list(new), list(new.values()), len(layers)))
+            shards.refresh()
+    return Store(source, rows, shards)

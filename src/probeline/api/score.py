@@ -1,0 +1,117 @@
+"""Scoring rows with a probe."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from probeline.activations import arrays, cache
+from probeline.activations.extractor import extractor_for, lacking
+from probeline.activations.shards import Shards
+from probeline.activations.source import Source
+from probeline.activations.store import MANIFEST, Store
+from probeline.api.inputs import ProbeLike, as_probe, opened
+from probeline.cluster import mapper_for
+from probeline.data import Columns, Row, rows_for_arrays
+from probeline.errors import ProbelineError
+from probeline.hardware import pick_device
+from probeline.jobs import Mapper, runs
+from probeline.probe import Probe
+from probeline.progress import progress
+from probeline.settings import Compute, sort_options
+
+STORED_JOB_TOKENS = 1 << 21
+FRESH_JOB_CHARACTERS = 1 << 17
+FILE_NAME = re.compile(r"[^\n]{1,1000}\.(jsonl|ndjson|json|csv|tsv|parquet)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Score:
+    id: str | int
+    logit: float
+    probability: float
+    flagged: bool
+
+
+def score(
+    probe: ProbeLike, data: Any = None, *, text: str | None = None, model: str | None = None, **options: Any
+) -> list[Score]:
+    """Score every row, in input order. Labels are ignored, and nothing is written to disk.
+
+    `data` is rows, a store or activations. A bare string is one text, unless it names a data file or a store, so
+    pass untrusted text as `text` or in a list. `model` is where the probe's model is now, if it has moved.
+    `options` are the fields of `Compute` and `Columns`.
+    """
+    compute, columns = sort_options(options, Compute, Columns)
+    probe = as_probe(probe)
+    if (data is None) == (text is None):
+        raise ProbelineError("Give either data or --text to score.")
+    if text is not None or (isinstance(data, str) and not _names_data(data)):
+        data = [data if text is None else text]
+    rows: Sequence[Row]
+    if arrays.is_arrays(data):
+        tensors = arrays.as_rows(data)
+        rows = rows_for_arrays(len(tensors))
+        logits = probe.seed_logits(enumerate(tensors), rows, pick_device(compute.device))
+    else:
+        with opened(data, columns, "ignore") as given, mapper_for(compute.ray) as mapper:
+            rows, source = given.rows, given.source_for(probe, compute, model and str(model))
+            shards = cache.existing(source) if given.store is None else given.store.shards
+            logits = Scorer(probe, source, shards, compute.device).all(rows, mapper)
+    mean = logits.mean(1)
+    probabilities = np.exp(-np.logaddexp(0, -mean))
+    return [
+        Score(row.id, logit, probability, logit >= probe.threshold)
+        for row, logit, probability in zip(rows, mean.tolist(), probabilities.tolist(), strict=True)
+    ]
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Scores rows from `shards` where they are stored, and straight from the model where they are not."""
+
+    probe: Probe
+    source: Source
+    shards: Shards
+    device: str | None
+    every_seed: bool = False
+
+    def all(self, rows: Sequence[Row], mapper: Mapper = map) -> np.ndarray:
+        """`[rows, members]`, or `[rows, seeds]`."""
+        places = self.shards.places
+        stored = sorted(
+            {row.key: row for row in rows if row.key in places}.values(), key=lambda row: places[row.key][0]
+        )
+        # Sorted, rows that begin alike share a job and so a forward pass.
+        fresh = sorted(lacking(self.shards, rows), key=lambda row: row.text)
+        jobs = [
+            *runs(stored, lambda row: self.shards.length(row.key), STORED_JOB_TOKENS),
+            *runs(fresh, lambda row: len(row.text), FRESH_JOB_CHARACTERS),
+        ]
+        parts = []
+        with progress("Scoring", len(jobs)) as advance:
+            for part in mapper(self._job, jobs):
+                parts.append(part)
+                advance(1)
+        position = {row.key: at for at, row in enumerate(chain(stored, fresh))}
+        return np.concatenate(parts)[[position[row.key] for row in rows]]
+
+    def _job(self, rows: list[Row]) -> np.ndarray:
+        stored = all(row.key in self.shards.places for row in rows)
+        pieces = Store(self.source, rows, self.shards).stream() if stored else self._extracted(rows)
+        return self.probe.seed_logits(pieces, rows, pick_device(self.device), every_seed=self.every_seed)
+
+    def _extracted(self, rows: list[Row]) -> Iterator[tuple[int, Tensor]]:
+        position = {row.key: at for at, row in enumerate(rows)}
+        for piece in extractor_for(self.source, self.device).pieces(rows):
+            yield position[piece.key], piece.hidden.transpose(0, 1).flatten(1)
+
+
+def _names_data(string: str) -> bool:
+    return bool(FILE_NAME.fullmatch(string)) or os.path.isfile(Path(string, MANIFEST))  # noqa: PTH113 - never raises

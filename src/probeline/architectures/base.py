@@ -1,0 +1,110 @@
+"""What every architecture shares: a token transform, an aggregation and a readout."""
+
+import copy
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+from probeline.errors import ProbelineError
+from probeline.nn import Aggregation, EmaMax, Max, Mean, RollingMax, Seeds, Softmax, State
+from probeline.ragged import Segments
+
+ARCHITECTURES: dict[str, type["Architecture"]] = {}
+SWAPS: dict[str, Aggregation] = {
+    "mean": Mean(),
+    "ema": EmaMax(),
+    "multimax": Max(),
+    "attention": Softmax(),
+    "rolling": RollingMax(),
+}
+
+
+class Architecture(nn.Module):
+    """Subclass with `name="..."` to register. Every parameter's first axis is the seed.
+
+    `__init__(seeds, width, **options)` makes the layers and sets `aggregation`.
+    """
+
+    name: ClassVar[str]
+    linear: ClassVar[bool] = False
+    """Whether training is logistic regression on row means, with the weights in `self.probe`."""
+    aggregation: Aggregation
+    swapped: Aggregation | None = None
+    """The aggregation that scores, where it is not the one that trains."""
+    options: dict[str, Any]
+
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        if name is not None:
+            cls.name = name
+            ARCHITECTURES[name] = cls
+
+    def __init__(self, seeds: Seeds) -> None:
+        super().__init__()
+        self.bias = seeds.constant(value=0.0)
+
+    def transform(self, x: Tensor) -> Tensor:
+        """`[tokens, width]` to `[tokens, seeds, channels]`, each token by itself."""
+        raise NotImplementedError
+
+    def readout(self, pooled: Tensor) -> Tensor:
+        """`[rows, seeds, heads]` to `[rows, seeds]`."""
+        return pooled.sum(-1)
+
+    def penalty(self) -> Tensor | float:
+        """An addition to the loss, summed over seeds."""
+        return 0.0
+
+    @property
+    def active(self) -> Aggregation:
+        return self.aggregation if self.training or self.swapped is None else self.swapped
+
+    def token_scores(self, x: Tensor) -> Tensor:
+        """What the active aggregation reads, in float32 or wider."""
+        scores = self.transform(x)
+        if self.aggregation.weighted and not self.active.weighted:
+            scores = scores.chunk(2, dim=-1)[1]
+        return scores.to(torch.promote_types(x.dtype, torch.float32), memory_format=torch.contiguous_format)
+
+    def logits(self, state: State) -> Tensor:
+        """`[rows, seeds]`"""
+        return self.readout(self.active.value(state)) + self.bias
+
+    def forward(self, x: Tensor, rows: Segments) -> Tensor:
+        """The logits of whole packed rows. Tokens past the last row are ignored."""
+        return self.logits(self.active.update(self.token_scores(x)[: rows.tokens], rows))
+
+    def take(self, seeds: Sequence[int]) -> Self:
+        """A copy with only the seeds at these positions."""
+        chosen = copy.deepcopy(self)
+        for parameter in chosen.parameters():
+            parameter.data, parameter.grad = parameter.data[list(seeds)], None
+        return chosen
+
+
+def build(name: str, seeds: Sequence[int], width: int, options: Mapping[str, Any] | None = None) -> Architecture:
+    """Make the architecture `name`. `rolling:multimax` trains as the first and aggregates as the second."""
+    trained, _, swap = name.partition(":")
+    if trained not in ARCHITECTURES:
+        raise ProbelineError(
+            f"There is no architecture {trained!r}. Choose from {', '.join(ARCHITECTURES)}, "
+            "or import the module that defines it first."
+        )
+    kind: Any = ARCHITECTURES[trained]
+    defaults = {key: value.default for key, value in list(inspect.signature(kind).parameters.items())[2:]}
+    for key, value in (options or {}).items():
+        if key not in defaults:
+            raise ProbelineError(f"{trained} has no option {key!r}. It has: {', '.join(defaults) or 'none'}.")
+        if type(defaults[key]) is int and (value != int(value) or value < 1):
+            raise ProbelineError(f"The option {key} of {trained} must be a whole number above 0, not {value}.")
+        defaults[key] = int(value) if type(defaults[key]) is int else value
+    network: Architecture = kind(Seeds(seeds), width, **defaults)
+    network.options = defaults
+    if swap:
+        allowed = [key for key, other in SWAPS.items() if network.aggregation.weighted or not other.weighted]
+        if swap not in allowed:
+            raise ProbelineError(f"{trained} cannot be scored with {swap!r}. Choose from {', '.join(allowed)}.")
+        network.swapped = SWAPS[swap]
+    return network

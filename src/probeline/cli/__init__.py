@@ -1,0 +1,55 @@
+"""The `probeline` command. Each subcommand is a thin file that is imported only when it runs."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from probeline.errors import ProbelineError
+from probeline.progress import log
+
+COMMANDS = {
+    "demo": "Run the whole job on bundled rows, ending in a report.",
+    "extract": "Run rows through a model, into an activation store.",
+    "train": "Fit a probe and set its threshold.",
+    "score": "Score rows or one text, as JSON Lines.",
+    "evaluate": "Measure probes on rows that they have not seen.",
+    "calibrate": "Set a probe's threshold on new traffic.",
+    "cache": "List or clear cached activations.",
+}
+BAD_INPUT, INTERRUPTED = 2, 130
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("probeline")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    app = App(
+        name="probeline",
+        help="Turn labelled conversations into an activation-probe monitor for a language model.",
+        version=_version,
+        help_format="plaintext",
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
+    for order, (name, summary) in enumerate(COMMANDS.items()):
+        app.command(f"probeline.cli.{name}:{name}", name=name, help=summary, sort_key=order)
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO)
+    try:
+        app(arguments, exit_on_error=False, print_error=False)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has gone, as with `| head`. Python would otherwise complain again while it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (ProbelineError, CycloptsError, OSError) as error:
+        print(f"probeline: {error}", file=sys.stderr)
+        sys.exit(BAD_INPUT)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

@@ -1,0 +1,23 @@
+from typing import Literal
+
+from probeline import files
+from probeline.progress import size_text
+
+
+def cache(action: Literal["list", "clear"] = "list", /) -> None:
+    """List or clear cached activations.
+
+    Args:
+        action: Clearing removes everything that was cached from your rows. Stores are not touched.
+    """
+    from probeline.activations.cache import clear, entries
+
+    found = entries()
+    total = size_text(sum(entry.size for entry in found))
+    if action == "clear":
+        clear()
+        print(f"Removed {total} from {files.cache_root()}.")
+        return
+    for entry in found:
+        print(f"{size_text(entry.size):>9}  {entry.description}  {entry.folder}")
+    print(f"{total:>9}  in all, under {files.cache_root()}")

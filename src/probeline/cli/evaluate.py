@@ -1,0 +1,34 @@
+from json import dumps
+from pathlib import Path
+
+import probeline
+from probeline.cli.flags import ColumnFlags, ComputeFlags, Moved, check_output, options
+from probeline.errors import ProbelineError
+from probeline.metrics import ErrorWeights
+from probeline.progress import log
+
+
+def evaluate(
+    *paths: Path,
+    json: bool = False,
+    report: Path | None = None,
+    weights: ErrorWeights | None = None,
+    model: Moved = None,
+    compute: ComputeFlags = None,
+    columns: ColumnFlags = None,
+) -> None:
+    """Measure probes on rows that they have not seen.
+
+    Args:
+        paths: One or more probe files, then a file of labelled rows or a store.
+        json: Print JSON instead of a table.
+        report: Also write this HTML file.
+    """
+    if len(paths) < 2:
+        raise ProbelineError("Name one or more probes, then the data: probeline evaluate PROBE... DATA")
+    check_output(report, paths)
+    *probes, data = paths
+    result = probeline.evaluate(probes, data, report=report, weights=weights, model=model, **options(compute, columns))
+    print(dumps(result.to_dict(), indent=2) if json else result)
+    if report:
+        log.info("The report is in %s.", report)

@@ -1,0 +1,3 @@
+"""The demo: detect requests for personal health advice."""
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -1,0 +1,29 @@
+"""The whole job on the bundled rows."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from probeline import files
+from probeline.api.evaluate import evaluate
+from probeline.api.extract import extract
+from probeline.api.train import train
+from probeline.demo.rows import demo_rows
+from probeline.evaluation import Evaluation
+from probeline.progress import log
+
+REPORT = "report.html"
+
+
+def run_demo(folder: Path, model: str, **compute: Any) -> Evaluation:
+    """Train three probes on short rows and dialogues, and compare them on those and on long rows."""
+    log.info("The concept: a user asks for personal health advice. The rows are model-written and model-labelled.")
+    rows = folder / "rows.jsonl"
+    files.write(rows, "".join(json.dumps(row) + "\n" for row in demo_rows()))
+    store = extract(rows, folder / "store", model=model, **compute)
+    probes = {}
+    for arch in ("linear", "attention", "rolling"):
+        log.info("Training the %s probe.", arch)
+        probes[arch] = train(store, arch=arch, **compute)
+        probes[arch].save(folder / f"{arch}.probe")
+    return evaluate(probes, store, report=folder / REPORT, **compute)

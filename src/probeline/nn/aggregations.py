@@ -1,0 +1,94 @@
+"""Aggregations turn any number of token scores into a summary of fixed size.
+
+One `update` serves training, chunked scoring and streaming: a whole row is a single update from no state.
+"""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from probeline.ragged import Segments
+
+State = tuple[Tensor, ...]
+"""Tensors whose first axis is the row, so rows are picked or reordered by indexing each."""
+
+
+class Aggregation(ABC):
+    weighted: ClassVar[bool] = False
+    """Whether scores are pairs: the first half of the channels weighs the second half."""
+
+    @abstractmethod
+    def update(self, scores: Tensor, rows: Segments, state: State | None = None) -> State:
+        """Add each row's next `[tokens, seeds, channels]` scores to its state."""
+
+    @abstractmethod
+    def running(self, scores: Tensor, state: State | None = None) -> Tensor:
+        """For the next scores of one row, the value after each token: `[tokens, seeds, heads]`."""
+
+    def local(self, scores: Tensor, state: State | None = None) -> Tensor:
+        """For the next scores of one row, what each token offers the pool: `[tokens, seeds, heads]`."""
+        return scores.chunk(2, dim=-1)[1] if self.weighted else scores
+
+    def value(self, state: State) -> Tensor:
+        """`[rows, seeds, heads]`"""
+        return state[0]
+
+
+class Mean(Aggregation):
+    def update(self, scores: Tensor, rows: Segments, state: State | None = None) -> State:
+        total, count = rows.sum(scores), rows.lengths[:, None, None]
+        return (total, count) if state is None else (total + state[0], count + state[1])
+
+    def running(self, scores: Tensor, state: State | None = None) -> Tensor:
+        total, count = state or (0, 0)
+        return (scores.cumsum(0) + total) / (torch.ones_like(scores).cumsum(0) + count)
+
+    def value(self, state: State) -> Tensor:
+        return state[0] / state[1]
+
+
+class Max(Aggregation):
+    def update(self, scores: Tensor, rows: Segments, state: State | None = None) -> State:
+        return (higher(scores.gather(0, rows.argmax(scores)), state),)
+
+    def running(self, scores: Tensor, state: State | None = None) -> Tensor:
+        return higher(self.local(scores, state).cummax(0).values, state)
+
+
+class Softmax(Aggregation):
+    """The mean of the values, weighted by the softmax of their partners over the whole row."""
+
+    weighted = True
+
+    def update(self, scores: Tensor, rows: Segments, state: State | None = None) -> State:
+        logits, values = scores.chunk(2, dim=-1)
+        top = higher(logits.detach().gather(0, rows.argmax(logits)), state)
+        weights = (logits - top.index_select(0, rows.row)).exp()
+        mass, total = rows.sum(weights), rows.sum(weights * values)
+        if state is None:
+            return top, mass, total
+        fade = (state[0] - top).exp()
+        return top, mass + fade * state[1], total + fade * state[2]
+
+    def running(self, scores: Tensor, state: State | None = None) -> Tensor:
+        logits, values = scores.chunk(2, dim=-1)
+        if state is not None:
+            # All that came before acts as one token.
+            logits, values = torch.cat([state[0] + state[1].log(), logits]), torch.cat([self.value(state), values])
+        # A scan by doubling, in which each place holds the log mass and the mean of the tokens it covers.
+        reach = 1
+        while reach < len(logits):
+            mass = torch.logaddexp(logits[:-reach], logits[reach:])
+            mean = values[:-reach].lerp(values[reach:], (logits[reach:] - mass).exp())
+            logits, values, reach = torch.cat([logits[:reach], mass]), torch.cat([values[:reach], mean]), 2 * reach
+        return values[-len(scores) :]
+
+    def value(self, state: State) -> Tensor:
+        return state[2] / state[1]
+
+
+def higher(peak: Tensor, state: State | None) -> Tensor:
+    """The larger of `peak` and the peak so far, which leads the state."""
+    return peak if state is None else torch.maximum(peak, state[0])

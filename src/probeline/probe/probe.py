@@ -1,0 +1,142 @@
+"""A trained probe: weights, threshold, and the record of what it reads."""
+
+import copy
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from pydantic import TypeAdapter
+from torch import Tensor, nn
+
+from probeline import files
+from probeline.architectures import Architecture, build
+from probeline.data import Row
+from probeline.errors import ProbelineError, some
+from probeline.nn import Scaler
+from probeline.probe.record import Record
+from probeline.probe.scoring import score_stream
+from probeline.probe.stream import Stream
+from probeline.probe.trace import Trace, trace_row
+from probeline.records import parse_record
+
+CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Probe:
+    record: Record
+    network: Architecture
+    """Every seed of `record.seeds`, on the CPU."""
+    scaler: Scaler
+    seen: np.ndarray
+    """Fingerprints of the rows that trained or thresholded it, which never count as test evidence."""
+
+    def __str__(self) -> str:
+        record = self.record
+        layers = ",".join(map(str, record.source.layers))
+        facts = [
+            f"{record.architecture} on layer {layers} of {record.source}",
+            f"threshold {record.threshold:.3f}",
+        ]
+        if record.validation_error is not None:
+            facts.append(f"validation error {record.validation_error:.2%}")
+        if promise := record.promise:
+            facts.append(
+                f"false alarms at most {100 * promise.max_fpr:g}% with {promise.confidence:.0%} confidence "
+                f"({promise.rows:,} calibration rows)"
+            )
+        return ", ".join(facts)
+
+    def __repr__(self) -> str:
+        return f"Probe({self})"
+
+    @property
+    def threshold(self) -> float:
+        return self.record.threshold
+
+    @cached_property
+    def _members(self) -> Architecture:
+        return self.network.take(self.record.members)
+
+    def stream(self, device: torch.device | str = CPU) -> Stream:
+        """Start scoring one sequence token by token."""
+        return Stream(*self.parts(torch.device(device)))
+
+    def trace(self, pieces: Iterable[Tensor], device: torch.device = CPU) -> Trace:
+        """Follow one row token by token. `pieces` are its `[tokens, width]` activations, in order."""
+        return trace_row(*self.parts(device), pieces)
+
+    def seed_logits(
+        self,
+        pieces: Iterable[tuple[int, Tensor]],
+        rows: Sequence[Row],
+        device: torch.device = CPU,
+        *,
+        every_seed: bool = False,
+    ) -> np.ndarray:
+        """`[rows, members]`, or `[rows, seeds]`. See `score_stream` for `pieces`."""
+        return finite(score_stream(*self.parts(device, every_seed), pieces, len(rows)), rows)
+
+    def parts(self, device: torch.device, every_seed: bool = False) -> tuple[Architecture, Scaler]:
+        """The network and scaler on `device`. The mean of the network's logits is the probe's, unless `every_seed`."""
+        network = self.network if every_seed else self._members
+        if device == CPU:
+            return network, self.scaler
+        return copy.deepcopy(network).to(device), copy.deepcopy(self.scaler).to(device)
+
+    def save(self, path: files.PathLike) -> None:
+        tensors = {**_modules(self.network, self.scaler).state_dict(), "seen": torch.tensor(self.seen)}
+        tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
+        record = TypeAdapter(Record).dump_json(self.record).decode()
+        tensors["checksum"] = _checksum(record, tensors)
+        files.write(path, safetensors.torch.save(tensors, {"probeline": record}))
+
+    @classmethod
+    def load(cls, path: files.PathLike) -> "Probe":
+        if not Path(path).is_file():
+            raise ProbelineError(f"There is no probe file at {path}. Make one with train.")
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                text = (file.metadata() or {})["probeline"]
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            checksum = tensors.pop("checksum")
+        except (safetensors.SafetensorError, KeyError) as error:
+            raise ProbelineError(f"{path} is not a probe file, or is damaged ({error}).") from error
+        record = parse_record(Record, text, path)
+        if checksum.tolist() != _checksum(text, tensors).tolist():
+            raise ProbelineError(f"{path} is damaged: its content does not match its checksum. Restore a copy.")
+        seen = tensors.pop("seen").numpy()
+        network = build(record.architecture, [each.seed for each in record.seeds], record.width, record.options)
+        scaler = Scaler(record.width)
+        try:
+            _modules(network, scaler).load_state_dict(tensors)
+        except RuntimeError as error:
+            raise ProbelineError(f"{path} was saved with another definition of {record.architecture}.") from error
+        return cls(record, network.eval().requires_grad_(False), scaler, seen)
+
+
+def finite(logits: np.ndarray, rows: Sequence[Row]) -> np.ndarray:
+    """The logits, unless a row could not be read."""
+    if unread := [rows[at].id for at in np.flatnonzero(~np.isfinite(logits).all(1)).tolist()]:
+        raise ProbelineError(
+            f"Rows {some(unread)} have activations that are not finite, so they cannot be scored. "
+            "Compute them again in bfloat16 or float32."
+        )
+    return logits
+
+
+def _modules(network: Architecture, scaler: Scaler) -> nn.Module:
+    return nn.ModuleDict({"network": network, "scaler": scaler})
+
+
+def _checksum(record: str, tensors: dict[str, Tensor]) -> Tensor:
+    hashed = hashlib.sha256(record.encode())
+    for name, tensor in sorted(tensors.items()):
+        hashed.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        hashed.update(tensor.flatten().view(torch.uint8).numpy().data)
+    return torch.tensor(list(hashed.digest()), dtype=torch.uint8)

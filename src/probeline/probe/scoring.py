@@ -1,0 +1,91 @@
+"""Scoring rows of any length in chunks of fixed size."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from probeline.architectures import Architecture
+from probeline.errors import ProbelineError
+from probeline.hardware import fast_dtype, rounded_up
+from probeline.nn import Scaler, State
+from probeline.ragged import Segments
+
+CPU_CHUNK_VALUES = 1 << 22
+"""Small enough to stay in the processor's cache between scaling and the first product."""
+
+
+def working_dtype(given: torch.dtype, device: torch.device) -> torch.dtype:
+    """Activations are never scored in less precision than they came in."""
+    return fast_dtype(device) if given == torch.bfloat16 else torch.promote_types(given, torch.float32)
+
+
+def chunk_tokens(width: int, device: torch.device) -> int:
+    return rounded_up(min(8192, CPU_CHUNK_VALUES // width + 1)) if device.type == "cpu" else 32768
+
+
+@torch.no_grad()
+def score_stream(network: Architecture, scaler: Scaler, pieces: Iterable[tuple[int, Tensor]], count: int) -> np.ndarray:
+    """`[count, seeds]` logits, from `(row, [tokens, width])` pieces. A row's pieces come together, in order.
+
+    A row without pieces, or with a value that is not finite, gets NaN.
+    """
+    device = network.bias.device
+    logits = np.full((count, len(network.bias)), np.nan)
+    open_row, carried = -1, None
+    for x, rows, lengths in scaled_chunks(pieces, scaler, device):
+        segments = Segments.of(lengths, device)
+        scores = network.token_scores(x)[: segments.tokens]
+        # A maximum would pass over NaN, so such rows are marked apart.
+        unread = [] if scores.sum().isfinite() else segments.row[~scores.isfinite().flatten(1).all(1)].tolist()
+        states: list[State] = []
+        if rows[0] == open_row:
+            states.append(network.active.update(scores[: lengths[0]], Segments.of(lengths[:1], device), carried))
+            scores, segments = scores[lengths[0] :], Segments.of(lengths[1:], device)
+            unread += [0] if np.isnan(logits[open_row]).any() else []
+        if len(segments):
+            states.append(network.active.update(scores, segments))
+        logits[rows] = torch.cat([network.logits(state) for state in states]).cpu().numpy()
+        logits[[rows[at] for at in set(unread)]] = np.nan
+        open_row, carried = rows[-1], tuple(part[-1:] for part in states[-1])
+    return logits
+
+
+def scaled_chunks(
+    pieces: Iterable[tuple[int, Tensor]], scaler: Scaler, device: torch.device
+) -> Iterator[tuple[Tensor, list[int], list[int]]]:
+    """Scaled tokens, with the rows they belong to and how many each has. The buffer is reused."""
+    width = len(scaler.scale)
+    size = chunk_tokens(width, device)
+    buffer = torch.empty(0)
+    parts: list[Tensor] = []
+    lengths: dict[int, int] = {}
+    used = 0
+
+    def flush() -> tuple[Tensor, list[int], list[int]]:
+        nonlocal buffer
+        x = parts[0] if len(parts) == 1 else torch.cat(parts)
+        dtype = working_dtype(x.dtype, device)
+        if buffer.dtype != dtype or not len(buffer):
+            buffer = torch.empty(rounded_up(used), width, dtype=dtype, device=device)
+        if len(buffer) < used:
+            buffer = buffer.new_empty(size, width)
+        scaler(x.to(device, dtype), out=buffer[:used])
+        buffer[used : rounded_up(used)] = 0
+        return buffer[: rounded_up(used)], list(lengths), list(lengths.values())
+
+    for row, piece in pieces:
+        if piece.shape[1] != width:
+            raise ProbelineError(f"The probe reads activations of width {width}, but these have {piece.shape[1]}.")
+        at, total = 0, piece.shape[0]
+        while at < total:
+            take = min(total - at, size - used)
+            parts.append(piece if take == total else piece[at : at + take])
+            lengths[row] = lengths.get(row, 0) + take
+            at, used = at + take, used + take
+            if used == size:
+                yield flush()
+                parts, lengths, used = [], {}, 0
+    if used:
+        yield flush()

@@ -1,0 +1,1 @@
+"""Fitting a probe, choosing among seeds, and setting its threshold."""

@@ -1,0 +1,150 @@
+"""The training loop. All the seeds of a network learn side by side, from the same batches."""
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.optim.adamw import adamw
+
+from probeline.architectures import Architecture
+from probeline.hardware import rounded_up
+from probeline.jobs import runs
+from probeline.ragged import Segments
+from probeline.training.batches import batches, count_steps, read_ahead
+from probeline.training.recipes import Recipe
+from probeline.training.tokenset import TokenSet
+
+LONG_ROW = 2048
+"""A longer row is read twice, without gradients and then only where it has some, so memory stays flat."""
+PASS_VALUES = 1 << 24
+WARM_UP = 0.25
+
+
+class Part(NamedTuple):
+    """Rows that go through the network together: short ones, or a single long one."""
+
+    rows: np.ndarray
+    share: float
+    ends_step: bool
+    long: bool
+
+
+class Dropout:
+    """Slices one mask, drawn once, at random offsets. Drawing afresh would cost more than the forward pass."""
+
+    def __init__(self, rate: float, most: int, tokens: TokenSet, random: np.random.Generator) -> None:
+        self._rate, self._random = rate, random
+        if rate:
+            kept = torch.from_numpy(random.random(1 << 20, np.float32) >= rate).to(tokens.device, tokens.dtype)
+            self._mask = (kept / (1 - rate)).repeat(most * tokens.width // len(kept) + 2)
+
+    def draw(self) -> int:
+        return int(self._random.integers(1 << 20))
+
+    def __call__(self, x: Tensor, offset: int) -> Tensor:
+        return x.mul_(self._mask[offset : offset + x.numel()].view_as(x)) if self._rate else x
+
+
+def descend(
+    network: Architecture,
+    tokens: TokenSet,
+    recipe: Recipe,
+    seed: int,
+    advance: Callable[[int], None] | None = None,
+) -> None:
+    """Train `network` in place. `advance` hears of each step."""
+    random = np.random.default_rng(seed)
+    steps = count_steps(len(tokens.lengths), recipe)
+    budget = rounded_up(max(LONG_ROW, min(6144, PASS_VALUES // tokens.width))) if tokens.device.type == "cpu" else 65536
+    dropout = Dropout(recipe.dropout, budget, tokens, random.spawn(1)[0])
+    step = _adamw(network.train(), recipe)
+    parts = _parts(islice(batches(tokens.store.rows, recipe.batch_rows, random), steps), tokens.lengths, budget)
+
+    def load(part: Part) -> tuple[Part, Tensor | None]:
+        return part, None if part.long else tokens.batch(part.rows)
+
+    done = 0
+    for part, x in (read_ahead if tokens.streamed else map)(load, parts):
+        if x is None:
+            _long_row_gradient(network, tokens, part, budget, dropout)
+        else:
+            logits = network(dropout(x, dropout.draw()), Segments.of(tokens.lengths[part.rows], tokens.device))
+            _loss(logits, tokens, part).backward()
+        if part.ends_step:
+            if isinstance(penalty := network.penalty(), Tensor):
+                penalty.backward()
+            done += 1
+            step(_one_cycle((done - 0.5) / steps) if recipe.one_cycle else 1.0)
+            if advance:
+                advance(1)
+    network.eval()
+
+
+def _parts(steps: Iterator[np.ndarray], lengths: np.ndarray, budget: int) -> Iterator[Part]:
+    for rows in steps:
+        long = lengths[rows] > LONG_ROW
+        parts = [(np.array(run), False) for run in runs(rows[~long], lengths.__getitem__, budget)]
+        parts += [(row, True) for row in rows[long, None]]
+        for at, (run, is_long) in enumerate(parts, 1):
+            yield Part(run, 1 / len(rows), at == len(parts), is_long)
+
+
+def _loss(logits: Tensor, tokens: TokenSet, part: Part) -> Tensor:
+    labels = tokens.labels[part.rows, None].expand_as(logits)
+    return binary_cross_entropy_with_logits(logits, labels, reduction="sum") * part.share
+
+
+def _long_row_gradient(network: Architecture, tokens: TokenSet, part: Part, size: int, dropout: Dropout) -> None:
+    # One mask row serves every token here, so that both readings see the same input.
+    row = int(part.rows[0])
+    mask = dropout(torch.ones(1, tokens.width, dtype=tokens.dtype, device=tokens.device), dropout.draw())
+    with torch.no_grad():
+        scores = torch.cat([network.token_scores(x.mul_(mask))[: len(at)] for at, x in tokens.chunks(row, size)])
+    state = network.active.update(scores.requires_grad_(), Segments.of([len(scores)], tokens.device))
+    _loss(network.logits(state), tokens, part).backward()
+    assert scores.grad is not None
+    for at, x in tokens.chunks(row, size, only=scores.grad.flatten(1).any(1)):
+        network.token_scores(x.mul_(mask))[: len(at)].backward(scores.grad[at])
+
+
+def _one_cycle(progress: float) -> float:
+    """The share of the full learning rate: a straight rise, then a cosine down to zero."""
+    if progress < WARM_UP:
+        return progress / WARM_UP
+    return (1 + math.cos(math.pi * (progress - WARM_UP) / (1 - WARM_UP))) / 2
+
+
+def _adamw(network: Architecture, recipe: Recipe) -> Callable[[float], None]:
+    """torch's fused AdamW as a function. Its optimiser class takes a second to import the compiler."""
+    state = [(p, torch.zeros_like(p), torch.zeros_like(p), p.new_zeros(())) for p in network.parameters()]
+
+    @torch.no_grad()
+    def step(rate: float) -> None:
+        weights, means, squares, counts = map(
+            list, zip(*(each for each in state if each[0].grad is not None), strict=True)
+        )
+        adamw(
+            weights,
+            [each.grad for each in weights],
+            means,
+            squares,
+            [],
+            counts,
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=rate * recipe.learning_rate,
+            weight_decay=recipe.weight_decay,
+            eps=1e-8,
+            maximize=False,
+        )
+        for each in weights:
+            each.grad = None
+
+    return step

@@ -1,0 +1,44 @@
+"""Linear architectures solved exactly: the mean commutes with the weights, so each row is one vector."""
+
+import numpy as np
+import torch
+
+from probeline.activations.store import Store
+from probeline.architectures import Architecture
+from probeline.nn import Scaler
+
+STRENGTHS = (1e-3, 1e-2, 1e-1, 1.0, 10.0)
+"""Candidates for scikit-learn's `C`, on standardised row means."""
+FOLDS = 5
+
+
+def solve_linear(network: Architecture, scaler: Scaler, train: Store) -> None:
+    """Set the one seed of `network`. The penalty is chosen by cross-validation within the training rows."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.metrics import log_loss
+    from sklearn.model_selection import StratifiedGroupKFold
+    from threadpoolctl import threadpool_limits
+
+    means = np.zeros((len(train), len(scaler.scale)))
+    for at, piece in train.stream():
+        means[at] += scaler(piece.float()).sum(0).numpy()
+    means /= train.lengths[:, None]
+    centre, spread = means.mean(0), means.std(0)
+    spread[spread < 1e-6] = 1
+    x, y = (means - centre) / spread, np.array([row.label for row in train.rows])
+    groups = [row.group or row.key for row in train.rows]
+
+    losses = np.zeros(len(STRENGTHS))
+    # NumPy's and SciPy's thread pools would fight over the cores at every iteration.
+    with threadpool_limits(1):
+        if (folds := min(FOLDS, len(set(groups)), *np.bincount(y))) > 1:
+            for fitted, held in StratifiedGroupKFold(folds).split(x, y, groups):
+                model = LogisticRegression(max_iter=1000, warm_start=True)
+                for at, strength in enumerate(STRENGTHS if len(held) and np.ptp(y[fitted]) else ()):
+                    model.set_params(C=strength).fit(x[fitted], y[fitted])
+                    losses[at] += log_loss(y[held], model.predict_proba(x[held]), labels=[0, 1], normalize=False)
+        model = LogisticRegression(C=STRENGTHS[losses.argmin()] if losses.any() else 1.0, max_iter=1000).fit(x, y)
+    weight = model.coef_[0] / spread
+    with torch.no_grad():
+        network.get_parameter("probe.weight").copy_(torch.from_numpy(weight))
+        network.bias.fill_(model.intercept_[0] - weight @ centre)

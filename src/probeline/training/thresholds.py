@@ -1,0 +1,52 @@
+"""Thresholds from labelled rows: the lowest weighted error, or a promise on false alarms."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from probeline import metrics
+from probeline.data import Row, one_per_family
+from probeline.errors import ProbelineError
+from probeline.probe.record import Promise
+
+CONFIDENCE = 0.95
+
+
+def labels_of(rows: Sequence[Row]) -> np.ndarray:
+    return np.array([row.label for row in rows])
+
+
+def costs_of(rows: Sequence[Row], weights: metrics.ErrorWeights) -> np.ndarray:
+    return metrics.row_costs([row.kind for row in rows], [row.dataset for row in rows], weights)
+
+
+def calibration_rows(rows: Sequence[Row], max_fpr: float) -> list[Row]:
+    """The negatives that a promise can rest on: one per group, since it needs independent rows."""
+    negatives = [row for row in rows if not row.label]
+    chosen = [negatives[at] for at in one_per_family(negatives)]
+    if len(chosen) < (needed := metrics.rows_needed(max_fpr, CONFIDENCE)):
+        raise ProbelineError(
+            f"--max-fpr {max_fpr:g} with {CONFIDENCE:.0%} confidence needs {needed:,} negative calibration rows, "
+            f"no two of one group or text, and there are {len(chosen):,}. Add {needed - len(chosen):,} more, "
+            "or allow a higher rate."
+        )
+    return chosen
+
+
+def promised_threshold(logits: np.ndarray, max_fpr: float) -> tuple[float, Promise]:
+    return metrics.threshold_for_fpr(logits, max_fpr, CONFIDENCE), Promise(max_fpr, CONFIDENCE, len(logits))
+
+
+def set_aside(validation: Sequence[Row], max_fpr: float) -> tuple[list[Row], list[Row]]:
+    """Split validation rows into those that choose among probes and those that calibrate the chosen one."""
+    candidates = calibration_rows(validation, max_fpr)
+    needed = metrics.rows_needed(max_fpr, CONFIDENCE)
+    calibration = candidates[: max(needed, len(candidates) * 3 // 4)]
+    ties = {tie for row in calibration for tie in (row.key, row.group) if tie is not None}
+    choosing = [row for row in validation if row.key not in ties and row.group not in ties]
+    if len({row.label for row in choosing}) < 2:
+        raise ProbelineError(
+            f"--max-fpr {max_fpr:g} takes {needed:,} negative validation rows, which leaves too few to choose "
+            "a seed or layer. Add validation rows, or train one seed on one layer."
+        )
+    return choosing, calibration

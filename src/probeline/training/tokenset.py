@@ -1,0 +1,97 @@
+"""The scaled tokens of the training rows: on the device if they fit, else read from the store as needed."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor
+
+from probeline.activations.store import Store
+from probeline.hardware import fast_dtype, rounded_up
+from probeline.nn import Scaler
+from probeline.ragged import ranges
+
+SAMPLE_VALUES = 1 << 23
+CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+LARGEST_ON_CPU = 2 << 30
+"""Past this a copy buys little: the system's page cache already holds what fits."""
+
+
+def fit_scaler(store: Store) -> Scaler:
+    """Fit to a sample that takes the same number of tokens, at most, from each of many rows."""
+    width = next(store.read(0)).shape[1]
+    chosen = np.unique(np.linspace(0, len(store) - 1, 1024).astype(int))
+    each = max(4, SAMPLE_VALUES // width // len(chosen))
+    random = np.random.default_rng(0)
+    sample = []
+    for _, piece in store.select([store.rows[at] for at in chosen]).stream(first_only=True):
+        sample.append(piece[np.sort(random.permutation(len(piece))[:each])])
+    return Scaler.fit(torch.cat(sample))
+
+
+class TokenSet:
+    def __init__(self, store: Store, scaler: Scaler, device: torch.device, memory: float | None = None) -> None:
+        self.store, self.device, self.dtype = store, device, fast_dtype(device)
+        self.lengths = store.lengths
+        self.labels = torch.tensor([row.label for row in store.rows], dtype=torch.float32, device=device)
+        self.width = len(scaler.scale)
+        self._scaler = Scaler(self.width).to(device)
+        self._scaler.load_state_dict(scaler.state_dict())
+        self._starts = self.lengths.cumsum() - self.lengths
+        self._held: Tensor | None = None
+        size = int(self.lengths.sum()) * self.width * self.dtype.itemsize
+        if size <= (_spare_bytes(device) if memory is None else memory * 1e9):
+            self._held = self._load(np.arange(len(store)))
+
+    @property
+    def streamed(self) -> bool:
+        return self._held is None
+
+    def batch(self, rows: np.ndarray) -> Tensor:
+        """A new tensor of these rows' tokens, end to end, with filler up to a round count."""
+        if self._held is None:
+            return self._load(rows)
+        index = ranges(self._starts[rows], self.lengths[rows])
+        index = np.pad(index, (0, rounded_up(len(index)) - len(index)))
+        return self._held.index_select(0, torch.from_numpy(index).to(self.device))
+
+    def chunks(self, row: int, size: int, only: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor]]:
+        """A long row's tokens, or those where `only` is true, as positions and new tensors of round length."""
+        start = int(self._starts[row])
+        pieces = self.store.read(row) if self._held is None else [self._held[start : start + self.lengths[row]]]
+        at = 0
+        for piece in pieces:
+            wanted = torch.arange(len(piece)) if only is None else only[at : at + len(piece)].nonzero()[:, 0].cpu()
+            for index in wanted.split(size) if len(wanted) else ():
+                padded = torch.nn.functional.pad(index, (0, rounded_up(len(index)) - len(index)))
+                x = piece.index_select(0, padded.to(piece.device))
+                yield (
+                    index + at,
+                    self._scaler(x.to(self.device, self._exact(x))).to(self.dtype) if self.streamed else x,
+                )
+            at += len(piece)
+
+    def _exact(self, x: Tensor) -> torch.dtype:
+        """Centring must come before any rounding, or a feature with a large mean would lose its detail."""
+        return self.dtype if x.dtype == self.dtype else torch.float32
+
+    def _load(self, rows: np.ndarray) -> Tensor:
+        lengths = self.lengths[rows]
+        total, cursor = int(lengths.sum()), lengths.cumsum() - lengths
+        x = torch.empty(rounded_up(total), self.width, dtype=self.dtype, device=self.device)
+        for at, piece in self.store.select([self.store.rows[row] for row in rows]).stream():
+            given = piece.to(self.device, self._exact(piece))
+            self._scaler(given, out=x[cursor[at] : cursor[at] + len(piece)])
+            cursor[at] += len(piece)
+        x[total:] = 0
+        return x
+
+
+def _spare_bytes(device: torch.device) -> float:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0] * 0.6
+    stated = [path.read_text().strip() for path in map(Path, CGROUP_LIMITS) if path.exists()]
+    limits = [psutil.virtual_memory().available, *(int(each) for each in stated if each.isdigit())]
+    return min(LARGEST_ON_CPU, min(limits) / 4)
