@@ -1,0 +1,80 @@
+"""Judging conversations of any length."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from probeline.data import Message, Row
+from probeline.judge.question import SMALLEST_PIECE, Question
+from probeline.judge.verdict import Verdict, read_verdict
+from probeline.llm import Client
+
+OVERLAP = 8
+"""Pieces share this fraction (one in so many) of their length, so that a passage on a border is seen whole."""
+TURN_CHARACTERS = 32
+"""What a message's tags take up."""
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Safe to share between threads."""
+
+    client: Client
+    question: Question
+
+    def ask(self, messages: Sequence[Message]) -> Verdict:
+        """Yes if any piece gets a yes, and no only if every piece gets a no."""
+        found: list[Verdict] = []
+        for verdict in self._verdicts(messages, self.question.piece):
+            found.append(verdict)
+            if verdict.flagged == 1:
+                break
+        flagged = 1 if found[-1].flagged == 1 else 0 if all(each.flagged == 0 for each in found) else None
+        chances = [each.probability for each in found if each.flagged == flagged and each.probability is not None]
+        return Verdict(
+            flagged,
+            max(chances, default=None),
+            next(each.reason for each in found if each.reason) if flagged is None else None,
+            len(found),
+            sum(each.input_tokens for each in found),
+            sum(each.output_tokens for each in found),
+        )
+
+    def ask_all(self, rows: Sequence[Row]) -> list[Verdict]:
+        return self.client.map(self.ask, (row.messages for row in rows), "Judging")
+
+    def _verdicts(self, messages: Sequence[Message], size: int) -> Iterator[Verdict]:
+        for piece in pieces(messages, size):
+            reply = self.client.complete(self.question.request(piece))
+            if reply.failure != "too long":
+                yield read_verdict(reply)
+                continue
+            half = min(size, sum(map(_length, piece))) * 3 // 5
+            verdicts = self._verdicts(piece, half) if half >= SMALLEST_PIECE else [read_verdict(reply)]
+            for verdict in verdicts:
+                yield verdict
+                # Not even the smallest piece fits beside the prompt, so no other will.
+                if verdict.reason == reply.why:
+                    return
+
+
+def pieces(messages: Sequence[Message], size: int) -> Iterator[Sequence[Message]]:
+    """Overlapping runs of at most `size` characters that together hold all the text, with its roles."""
+    edges = [0, *accumulate(map(_length, messages))]
+    if edges[-1] <= size:
+        yield messages
+        return
+    shared = size // OVERLAP
+    for start in range(0, edges[-1] - shared, size - shared):
+        end = start + size
+        cut = [
+            Message(messages[at].role, messages[at].text[max(0, start - edges[at]) : end - edges[at]])
+            for at in range(bisect_right(edges, start) - 1, min(len(messages), bisect_left(edges, end)))
+        ]
+        if kept := [message for message in cut if message.text]:
+            yield kept
+
+
+def _length(message: Message) -> int:
+    return len(message.text) + TURN_CHARACTERS
