@@ -14,14 +14,18 @@ if TYPE_CHECKING:
     from probeline.api.train import train as train
     from probeline.architectures import Architecture as Architecture
     from probeline.errors import ProbelineError as ProbelineError
+    from probeline.estimator import ProbeClassifier as ProbeClassifier
     from probeline.metrics import ErrorWeights as ErrorWeights
+    from probeline.monitor import Monitor as Monitor
     from probeline.probe import Probe as Probe
 
 # Names load on first use, so that importing the package does not import torch.
 _HOMES = {
     "Architecture": "architectures",
     "ErrorWeights": "metrics",
+    "Monitor": "monitor",
     "Probe": "probe",
+    "ProbeClassifier": "estimator",
     "ProbelineError": "errors",
     "Score": "api.score",
     "Store": "activations.store",

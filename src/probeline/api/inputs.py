@@ -1,9 +1,8 @@
 """Whatever a user passes as data or as a probe, made into one shape."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
@@ -54,7 +53,11 @@ def opened(
     data: Any, columns: Columns, need: Literal["required", "optional", "ignore"], labels: Any = None
 ) -> Iterator[Data]:
     """Open rows, a store or arrays. `labels` goes with arrays, or with a list of texts or conversations."""
+    if labels is not None and not _is_list(labels):
+        raise ProbelineError("`labels` must be a list or an array, with one value for each row.")
     if arrays.is_arrays(data):
+        if columns != Columns(positive=columns.positive):
+            raise ProbelineError("Arrays have no columns. Give splits, groups and the like to import_activations.")
         with TemporaryDirectory(prefix="probeline-") as folder:
             store = import_activations(data, folder, labels=labels, positive=columns.positive)
             yield _checked(store, Columns(), need)
@@ -63,16 +66,22 @@ def opened(
             raise ProbelineError("A store holds its own labels. Leave `labels` out.")
         yield _checked(data if isinstance(data, Store) else Store.open(data), columns, need)
     else:
-        yield Data(read_rows(data if labels is None else _labelled(data, labels), columns, need))
+        yield Data(read_rows(data if labels is None else labelled(data, labels), columns, need))
 
 
-def _labelled(data: Any, labels: Any) -> list[dict[str, Any]]:
-    if isinstance(data, str | Path) or len(data) != len(labels):
+def labelled(data: Any, labels: Any) -> list[dict[str, Any]]:
+    """Rows from a list of texts or conversations, and one label for each."""
+    # Iterating over a table would give its column names as the texts.
+    if not _is_list(data) or hasattr(data, "columns") or len(items := list(data)) != len(labels := list(labels)):
         raise ProbelineError("`labels` needs one value for each item in a list of texts or conversations.")
     return [
         {"text" if isinstance(item, str) else "messages": item, "label": label}
-        for item, label in zip(data, labels, strict=True)
+        for item, label in zip(items, labels, strict=True)
     ]
+
+
+def _is_list(values: Any) -> bool:
+    return isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping)
 
 
 def _checked(store: Store, columns: Columns, need: str) -> Data:
