@@ -12,6 +12,7 @@ from probeline.errors import ProbelineError
 from probeline.nn import Aggregation, EmaMax, Max, Mean, RollingMax, Seeds, Softmax, State
 from probeline.ragged import Segments
 
+LARGEST_OPTION = 8192
 ARCHITECTURES: dict[str, type["Architecture"]] = {}
 SWAPS: dict[str, Aggregation] = {
     "mean": Mean(),
@@ -97,14 +98,20 @@ def build(name: str, seeds: Sequence[int], width: int, options: Mapping[str, Any
     for key, value in (options or {}).items():
         if key not in defaults:
             raise ProbelineError(f"{trained} has no option {key!r}. It has: {', '.join(defaults) or 'none'}.")
-        if type(defaults[key]) is int and (value != int(value) or value < 1):
-            raise ProbelineError(f"The option {key} of {trained} must be a whole number above 0, not {value}.")
-        defaults[key] = int(value) if type(defaults[key]) is int else value
+        if type(defaults[key]) is int:
+            if value not in range(1, LARGEST_OPTION + 1):
+                raise ProbelineError(
+                    f"The option {key} of {trained} must be a whole number from 1 to {LARGEST_OPTION:,}, not {value!r}."
+                )
+            value = int(value)
+        defaults[key] = value
     network: Architecture = kind(Seeds(seeds), width, **defaults)
     network.options = defaults
     if swap:
         allowed = [key for key, other in SWAPS.items() if network.aggregation.weighted or not other.weighted]
         if swap not in allowed:
             raise ProbelineError(f"{trained} cannot be scored with {swap!r}. Choose from {', '.join(allowed)}.")
-        network.swapped = SWAPS[swap]
+        # Naming the aggregation that it already has must not reset its window or its alpha.
+        if type(SWAPS[swap]) is not type(network.swapped or network.aggregation):
+            network.swapped = SWAPS[swap]
     return network

@@ -3,6 +3,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from probeline.architectures.base import Architecture
+from probeline.errors import ProbelineError
 from probeline.nn import Dense, Max, Seeds
 
 
@@ -19,6 +20,9 @@ class GatedBipolar(Architecture, name="gated-bipolar"):
         ortho: float = 1e-4,
     ) -> None:
         super().__init__(seeds)
+        for name, weight in (("l1", l1), ("ortho", ortho)):
+            if not 0 <= weight < torch.inf:
+                raise ProbelineError(f"The option {name} of gated-bipolar must be finite and 0 or more, not {weight}.")
         self.first = Dense(seeds, width, hidden, relu=True)
         self.second = Dense(seeds, hidden, hidden)
         self.project = Dense(seeds, hidden, gates, bias=False)

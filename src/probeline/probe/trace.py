@@ -32,4 +32,6 @@ def trace_row(network: Architecture, scaler: Scaler, pieces: Iterable[Tensor]) -
         pooled = aggregation.running(scores, state), aggregation.local(scores, state)
         parts.append(torch.stack([(network.readout(each) + network.bias).mean(1) for each in pooled]).cpu())
         state = aggregation.update(scores, Segments.of(lengths, device), state)
+    if not parts:
+        raise ProbelineError("This row has no tokens, so it cannot be scored.")
     return Trace(*torch.cat(parts, dim=1).numpy())
