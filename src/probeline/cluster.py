@@ -1,13 +1,16 @@
 """Running jobs on a Ray cluster."""
 
+import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import urlsplit
 
 from probeline.errors import ProbelineError, require
 from probeline.jobs import Mapper
 
 RETRIES = 3
+PATIENCE_SECONDS = 5
 _held: dict[str, Callable[[Any], Any]] = {}
 """On a worker: the function of the current work, kept so that its model or tokens load once."""
 
@@ -21,10 +24,7 @@ def mapper_for(address: str | None) -> Iterator[Mapper]:
     ray = require("ray", "ray")
     ours = not ray.is_initialized()
     if ours:
-        try:
-            ray.init(address=address, log_to_driver=False, logging_level="ERROR")
-        except (ConnectionError, ValueError) as error:
-            raise ProbelineError(f"Cannot reach a Ray cluster at {address}. Check it with `ray status`.") from error
+        _connect(ray, address)
     try:
         yield lambda function, jobs: _map(ray, function, jobs)
     finally:
@@ -32,30 +32,57 @@ def mapper_for(address: str | None) -> Iterator[Mapper]:
             ray.shutdown()
 
 
+def _connect(ray: Any, address: str) -> None:
+    try:
+        if address != "auto":
+            # Ray itself would keep trying a wrong address for minutes.
+            head = urlsplit(f"//{address}")
+            if not head.hostname or not head.port:
+                raise ValueError("--ray takes the head node's HOST:PORT, or auto")
+            socket.create_connection((head.hostname, head.port), PATIENCE_SECONDS).close()
+        ray.init(address=address, log_to_driver=False, logging_level="ERROR")
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ProbelineError(f"Cannot join a Ray cluster at {address} ({error}). Check with `ray status`.") from error
+
+
 def _map(ray: Any, function: Callable[[Any], Any], jobs: Sequence[Any]) -> Iterator[Any]:
     """A job takes one GPU, or else a whole node. Jobs are idempotent, so Ray may redo those of a lost node."""
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    if not nodes:
-        raise ProbelineError("The Ray cluster has no worker with a CPU. Start one with `ray start --address`.")
+    nodes = _workers(ray, {"CPU": 1})
     gpus = any(node.get("GPU") for node in nodes)
-    needs = {"num_gpus": 1} if gpus else {"num_cpus": min(node["CPU"] for node in nodes)}
-    task = ray.remote(max_retries=RETRIES, max_calls=0, **needs)(_call)
-    shared = ray.put(function)
+    needs: dict[str, float] = {"CPU": 1, "GPU": 1} if gpus else {"CPU": min(node["CPU"] for node in nodes)}
+    task = ray.remote(max_retries=RETRIES, max_calls=0, num_cpus=needs["CPU"], num_gpus=int(gpus))(_call)
+    # Packed here and unpacked in the job, so that a worker's refusal to open a store comes back as itself.
+    shared = ray.put(ray.cloudpickle.dumps(function))
     pending = [task.remote([shared], job) for job in jobs]
     try:
         for result in pending:
+            while not ray.wait([result], timeout=PATIENCE_SECONDS)[0]:
+                _workers(ray, needs)
             yield ray.get(result)
-    except ray.exceptions.RayError as error:
+    except (ray.exceptions.RayError, ProbelineError) as error:
         for result in pending:
             ray.cancel(result)
-        if isinstance(cause := getattr(error, "cause", None), ProbelineError):
-            raise cause from None
+        if isinstance(error, ray.exceptions.RayTaskError) and isinstance(error.cause, ProbelineError):
+            raise ProbelineError(f"On a Ray worker: {error.cause}") from None
+        if isinstance(error, ProbelineError):
+            raise
         raise ProbelineError(f"A job failed on the Ray cluster. What was written is kept.\n{error}") from error
+
+
+def _workers(ray: Any, needs: dict[str, float]) -> list[dict[str, float]]:
+    """The resources of each node that can run a job. With no such node, Ray would wait for ever."""
+    alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    if able := [node for node in alive if all(node.get(name, 0) >= amount for name, amount in needs.items())]:
+        return able
+    raise ProbelineError(
+        "The Ray cluster has no worker left to run jobs. Start one with `ray start --address`, and run this again."
+    )
 
 
 def _call(shared: list[Any], job: Any) -> Any:
     (reference,) = shared
     if reference.hex() not in _held:
+        ray = require("ray", "ray")
         _held.clear()
-        _held[reference.hex()] = require("ray", "ray").get(reference)
+        _held[reference.hex()] = ray.cloudpickle.loads(ray.get(reference))
     return _held[reference.hex()](job)

@@ -27,8 +27,16 @@ def as_rows(data: Any, mask: Any = None) -> list[Tensor]:
         raise ProbelineError("The mask must be [rows, tokens], like the activations.")
     rows: list[Tensor] = []
     for index, given in enumerate(data):
-        row = torch.atleast_2d(_tensor(given))
-        row = row if mask is None else row[_tensor(mask[index]).bool()]
+        try:
+            row = torch.atleast_2d(_tensor(given))
+            kept = None if mask is None else _tensor(mask[index])
+        except (TypeError, ValueError, BufferError) as error:
+            raise ProbelineError(f"Row {index} is not an array of numbers ({error}).") from error
+        if kept is not None:
+            # An additive mask is 0 at the real tokens, so it would keep exactly the padding.
+            if kept.shape != row.shape[:1] or not ((kept == 0) | (kept == 1)).all():
+                raise ProbelineError(f"Row {index} needs a mask with 1 for each real token and 0 for padding.")
+            row = row[kept.bool()]
         if row.ndim != 2 or not row.numel() or (rows and row.shape[1] != rows[0].shape[1]):
             raise ProbelineError(
                 f"Row {index} has activations of shape {list(row.shape)}. Each row needs [tokens, width], "
@@ -40,7 +48,7 @@ def as_rows(data: Any, mask: Any = None) -> list[Tensor]:
 
 def digest(row: Tensor, name: object) -> str:
     """Hash a row's values, whatever their dtype, and refuse those that are not finite."""
-    hashed = hashlib.sha256()
+    hashed = hashlib.sha256(str(row.shape[1]).encode())
     for part in row.split(4096):
         values = part.float().contiguous()
         if not values.sum().isfinite():

@@ -4,13 +4,15 @@ import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from probeline import files
-from probeline.activations.shards import Shards
+from probeline.activations.manifest import MANIFEST, SHARDS, Manifest
 from probeline.activations.source import Source
-from probeline.activations.store import MANIFEST, SHARDS, read_manifest, write_manifest
 from probeline.errors import ProbelineError
+
+if TYPE_CHECKING:
+    from probeline.activations.shards import Shards
 
 NAME = "activations"
 ABANDONED_SECONDS = 3600
@@ -22,11 +24,11 @@ class Entry(NamedTuple):
     description: str
 
 
-def cached(source: Source) -> Shards:
+def cached(source: Source) -> "Shards":
     """The cached activations of `source`. Any number of processes may add to them at once."""
     folder = files.cache_folder(NAME) / source.key
     if not (folder / MANIFEST).exists():
-        write_manifest(folder, source)
+        Manifest(source).write(folder)
     for leftover in folder.rglob(files.UNFINISHED):
         with suppress(FileNotFoundError):
             if time.time() - leftover.stat().st_mtime > ABANDONED_SECONDS:
@@ -34,8 +36,10 @@ def cached(source: Source) -> Shards:
     return existing(source)
 
 
-def existing(source: Source) -> Shards:
+def existing(source: Source) -> "Shards":
     """What is cached of `source`, for reading. Nothing is created."""
+    from probeline.activations.shards import Shards  # Listing and clearing need no torch.
+
     return Shards(files.cache_root() / NAME / source.key / SHARDS, source.layers)
 
 
@@ -52,7 +56,7 @@ def clear() -> None:
 
 def _describe(folder: Path) -> str:
     try:
-        source = read_manifest(folder)
+        source = Manifest.read(folder).source
     except ProbelineError:
         return "damaged"
     return f"{source}, layers {','.join(map(str, source.layers))}"

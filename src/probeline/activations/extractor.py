@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import torch
 
-from probeline.activations.shards import Piece, Shards
-from probeline.activations.source import Source, locate, read_config
+from probeline.activations.shards import SHARE_IT, Piece, Shards, fresh_name
+from probeline.activations.source import Source, read_config, verified_folder
 from probeline.activations.tokens import Tokeniser
 from probeline.activations.windows import Window, windows
 from probeline.data import Row
-from probeline.errors import ProbelineError
+from probeline.errors import ProbelineError, some
 from probeline.jobs import Mapper, runs
 from probeline.progress import log, progress, size_text
 
@@ -45,20 +45,20 @@ class Extractor:
         return extractor_for, (self.source, self.device)
 
     @cached_property
-    def _files(self) -> tuple[Path, str]:
-        assert self.source.model is not None
-        return locate(self.source.model, self.source.revision)[:2]
+    def folder(self) -> Path:
+        return verified_folder(self.source)
 
     @cached_property
     def tokenise(self) -> Tokeniser:
         from probeline.activations.loading import load_tokenizer
 
-        return Tokeniser(load_tokenizer(*self._files), self.source.roles)
+        return Tokeniser(load_tokenizer(self.folder, str(self.source.model)), self.source.roles)
 
     @cached_property
     def model(self) -> "Model":
         from probeline.activations.model import Model
 
+        _ = self.folder  # A cluster's worker may hold other weights under the same name.
         return Model(self.source, self.device)
 
     def fill(self, shards: Shards, rows: Sequence[Row], mapper: Mapper = map) -> None:
@@ -68,15 +68,20 @@ class Extractor:
         if not tasks:
             return
         count = sum(len(task.table) for task in tasks)
-        width = read_config(*self._files).get_text_config().hidden_size * len(self.source.layers)
+        config = read_config(self.folder, str(self.source.model)).get_text_config()
+        width = config.hidden_size * len(self.source.layers)
         per_token = width * getattr(torch, str(self.source.dtype)).itemsize + tasks[0].table[0].nbytes
         announce(shards.folder.parent, count, count * per_token)
         tasks.sort(key=lambda task: task.window.ids.tobytes())
-        jobs = list(runs(tasks, lambda task: len(task.table), JOB_TOKENS))
+        # Named here, shards lie in one order whoever writes them, and a job done twice replaces its own files.
+        stem = fresh_name()
+        jobs = [(f"{stem}-{at:08}", job) for at, job in enumerate(runs(tasks, lambda t: len(t.table), JOB_TOKENS))]
         with progress("Extracting", count) as advance:
             for done in mapper(partial(self._write, shards), jobs):
                 advance(done)
         shards.refresh()
+        if missing := [row.id for row in lacking(shards, rows)]:
+            raise ProbelineError(f"Rows {some(missing)} were extracted but are not in {shards.folder}. {SHARE_IT}")
 
     def pieces(self, rows: Sequence[Row]) -> Iterator[Piece]:
         """The activations of distinct rows. A row's pieces come together and in order."""
@@ -100,8 +105,11 @@ class Extractor:
             for window in windows(tokens, self.source.window)
         ]
 
-    def _write(self, shards: Shards, tasks: list[Task]) -> int:
-        shards.write(self._run(tasks))
+    def _write(self, shards: Shards, job: tuple[str, list[Task]]) -> int:
+        name, tasks = job
+        if not shards.folder.parent.is_dir():
+            raise ProbelineError(f"Cannot see {shards.folder.parent}. {SHARE_IT}")
+        shards.write(self._run(tasks), name)
         return sum(len(task.table) for task in tasks)
 
     def _run(self, tasks: list[Task]) -> Iterator[Piece]:

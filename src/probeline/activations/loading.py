@@ -9,7 +9,7 @@ import torch
 import transformers
 from torch import nn
 
-from probeline.activations.source import read_config
+from probeline.activations.source import loading, read_config
 from probeline.errors import ProbelineError, some
 
 
@@ -25,8 +25,6 @@ def load_blocks(folder: Path, name: str, depth: int, dtype: torch.dtype, device_
     """The model's decoder with its first `depth` blocks, and those blocks."""
     config = read_config(folder, name)
     text_config = config.get_text_config()
-    if not any(type(each) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING for each in (config, text_config)):
-        raise ProbelineError(f"{name} is not a causal language model. probeline reads decoder-only models.")
     whole: Any = transformers.MODEL_MAPPING[type(config)]
 
     # The configuration keeps its full depth, because some families scale their blocks by it.
@@ -35,7 +33,7 @@ def load_blocks(folder: Path, name: str, depth: int, dtype: torch.dtype, device_
         del find_blocks(self, text_config.num_hidden_layers)[depth:]
 
     short: Any = type(whole.__name__, (whole,), {"__init__": shortened, "__module__": whole.__module__})
-    with _quiet():
+    with _quiet(), loading("weights", name):
         model, report = short.from_pretrained(
             folder, config=config, dtype=dtype, device_map=device_map, output_loading_info=True
         )
@@ -45,11 +43,8 @@ def load_blocks(folder: Path, name: str, depth: int, dtype: torch.dtype, device_
 
 
 def load_tokenizer(folder: Path, name: str) -> Any:
-    with _quiet():
-        try:
-            tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        except (OSError, ValueError) as error:
-            raise ProbelineError(f"Cannot load the tokenizer of {name}: {str(error).splitlines()[0]}") from error
+    with _quiet(), loading("tokenizer", name):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     if not hasattr(tokenizer, "backend_tokenizer") or not tokenizer.encode("a", add_special_tokens=False):
         raise ProbelineError(f"{name} needs a tokenizer.json, for the character offsets of its tokens.")
     return tokenizer

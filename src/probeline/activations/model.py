@@ -17,6 +17,7 @@ from probeline.activations.packing import Tree, TreeAttention, Unpackable, share
 from probeline.activations.source import Source, locate
 from probeline.activations.tuning import tune
 from probeline.activations.windows import Window
+from probeline.errors import ProbelineError
 from probeline.hardware import pick_device
 
 TREE = "probeline_tree"
@@ -60,7 +61,10 @@ class Model:
         config = self._decoder.config
         self._budget = 2048 if self.device.type == "cpu" else 16384
         stated = {**config.to_dict(), **(getattr(config, "rope_parameters", None) or {})}
+        self._rounding = 1e-4 if self.dtype == torch.float32 else 0.04
         self._longest_packed = min(self._budget, *(stated.get(name) or self._budget for name in LOCAL_LIMITS))
+        if self._looks_ahead():
+            raise ProbelineError(f"In {source.model} tokens see later ones. probeline reads decoder-only models.")
         self.packs = self._packs_exactly()
 
     def run(self, windows: Sequence[Window]) -> Iterator[tuple[int, Tensor]]:
@@ -73,6 +77,11 @@ class Model:
             sequences = [windows[i].ids for i in batch]
             with self._lock:
                 hidden, paths = (self._packed if self.packs and len(batch) > 1 else self._padded)(sequences)
+                if len(batch) > 1 and not hidden.sum().isfinite():
+                    # NaN passes through attention masks, so only rows run alone show which is at fault.
+                    alone = [self._padded([ids])[0] for ids in sequences]
+                    starts = np.cumsum([0, *map(len, sequences)])
+                    hidden, paths = torch.cat(alone, dim=1), list(map(np.arange, starts, starts[1:]))
             kept = [path[windows[i].keep] for i, path in zip(batch, paths, strict=True)]
             chosen = hidden.index_select(1, torch.from_numpy(np.concatenate(kept)).to(hidden.device)).cpu()
             yield from zip(batch, chosen.split([len(each) for each in kept], dim=1), strict=True)
@@ -121,11 +130,19 @@ class Model:
             raise Unpackable
         return hidden, tree.paths
 
+    def _looks_ahead(self) -> bool:
+        """An embedding model may have a decoder's configuration, and attend both ways."""
+        hidden, (first, second) = self._padded([np.array([10, 11, 12, 13]), np.array([10, 21, 22, 23])])
+        return self._gap(hidden[-1, first[:1]], hidden[-1, second[:1]]) > self._rounding
+
     def _packs_exactly(self) -> bool:
         """Packing needs a model that mixes tokens through attention alone, and honours position ids."""
         if not self._decoder._supports_attention_backend or any(
             isinstance(m, nn.Conv1d) for m in self._blocks.modules()
         ):
+            return False
+        # Llama 4 scales queries by their place in the batch, which only a long batch would show.
+        if getattr(self._decoder.config, "attn_temperature_tuning", False):
             return False
         sequences = [np.arange(start, start + min(12, self._longest_packed)) for start in (10, 30, 50)]
         try:
@@ -133,9 +150,12 @@ class Model:
         except Unpackable:
             return False
         padded, padded_paths = self._padded(sequences)
-        got, wanted = packed[-1, packed_paths[-1]].float(), padded[-1, padded_paths[-1]].float()
-        error = ((got - wanted).norm(dim=-1) / wanted.norm(dim=-1)).median()
-        return bool(error < (1e-4 if self.dtype == torch.float32 else 0.04))
+        return self._gap(packed[-1, packed_paths[-1]], padded[-1, padded_paths[-1]]) < self._rounding
+
+    @staticmethod
+    def _gap(got: Tensor, wanted: Tensor) -> float:
+        """The relative distance of a typical token."""
+        return float(((got.float() - wanted).norm(dim=-1) / wanted.float().norm(dim=-1)).median())
 
     @torch.no_grad()
     def _forward(self, **inputs: np.ndarray) -> Tensor:

@@ -10,6 +10,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from probeline.errors import ProbelineError
 SHARD_BYTES = 128 << 20
 MAPPED_SHARDS = 3
 """Pages of a mapped shard count as the process's memory, so few stay mapped."""
+SHARE_IT = "On a cluster, keep stores and PROBELINE_CACHE in a folder that every node shares under the same path."
 
 
 class Piece(NamedTuple):
@@ -55,7 +57,7 @@ class Shards:
         self.refresh()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Shards, (self.folder, self.layers)
+        return _reopen, (self.folder, self.layers, self._known)
 
     def refresh(self) -> None:
         """Take note of shards that have appeared."""
@@ -94,8 +96,10 @@ class Shards:
     def table(self, key: str) -> np.ndarray:
         return np.concatenate([self._mapped(s)["tokens"][o : o + n].numpy() for s, o, n in self.places[key]])
 
-    def write(self, pieces: Iterator[Piece]) -> None:
+    def write(self, pieces: Iterator[Piece], name: str | None = None) -> None:
         """File the pieces. Those that came before an error or an interrupt are kept. See also `refresh`."""
+        stem = name or fresh_name()
+        paths = (self.folder / f"{stem}-{part:04}.safetensors" for part in count())
         waiting: list[Piece] = []
         size = 0
         try:
@@ -106,20 +110,19 @@ class Shards:
                     cut = Piece(piece.key, piece.start + at, piece.total, piece.hidden[:, part], piece.table[part])
                     if waiting and size + cut.hidden.nbytes > SHARD_BYTES:
                         ready, waiting, size = waiting, [], 0
-                        self._write_shard(ready)
+                        self._write_shard(ready, next(paths))
                     waiting.append(cut)
                     size += cut.hidden.nbytes
         finally:
             if waiting:
-                self._write_shard(waiting)
+                self._write_shard(waiting, next(paths))
 
-    def _write_shard(self, pieces: list[Piece]) -> None:
+    def _write_shard(self, pieces: list[Piece], path: Path) -> None:
         tensors = {
             f"layer_{layer}": torch.cat([piece.hidden[at] for piece in pieces]) for at, layer in enumerate(self.layers)
         }
-        tensors["tokens"] = torch.from_numpy(np.concatenate([piece.table for piece in pieces]))
+        tensors["tokens"] = torch.from_numpy(np.concatenate([piece.table for piece in pieces])).contiguous()
         contents = json.dumps([(piece.key, piece.start, piece.total, len(piece.table)) for piece in pieces])
-        path = self.folder / f"{time.time_ns():020}-{uuid.uuid4().hex[:8]}.safetensors"
         files.write(path, safetensors.torch.save(tensors, {"pieces": contents}))
 
     def _contents(self, name: str) -> list[tuple[str, int, int, Place]]:
@@ -140,3 +143,16 @@ class Shards:
 
     def _map(self, name: str) -> dict[str, Tensor]:
         return safetensors.torch.load_file(self.folder / name)
+
+
+def fresh_name() -> str:
+    """A name for shards that is unique, and sorts after earlier ones."""
+    return f"{time.time_ns():020}-{uuid.uuid4().hex[:8]}"
+
+
+def _reopen(folder: Path, layers: Sequence[int], known: set[str]) -> Shards:
+    """The same shards in another process, which must see all that the first one does."""
+    shards = Shards(folder, layers)
+    if not known <= shards._known:
+        raise ProbelineError(f"Cannot see the activations in {folder}. {SHARE_IT}")
+    return shards

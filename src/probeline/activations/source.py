@@ -3,7 +3,8 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -11,7 +12,6 @@ from typing import Any, Literal
 from probeline import files
 from probeline.data import Role
 from probeline.errors import ProbelineError
-from probeline.hardware import fast_dtype, pick_device
 from probeline.settings import Compute, Reading
 
 SETTINGS_FILES = ("*.json", "*.jinja", "*.txt", "*.model")
@@ -68,8 +68,7 @@ def identify(reading: Reading, compute: Compute) -> Source:
         raise ProbelineError("Rows need a model to read them. Name one with --model, or pass a store.")
     folder, name, revision = locate(reading.model, reading.revision)
     config = read_config(folder, name)
-    if config.is_encoder_decoder:
-        raise ProbelineError(f"{name} is an encoder-decoder model. probeline reads decoder-only models.")
+    _require_decoder(config, name)
     config = config.get_text_config()
     depth = config.num_hidden_layers
     layers = tuple(sorted(set(reading.layers or [max(1, depth // 2)])))
@@ -116,7 +115,7 @@ def locate(model: str, revision: str | None) -> tuple[Path, str, str | None]:
             patterns = [*SETTINGS_FILES, weights]
             folder = Path(
                 huggingface_hub.snapshot_download(
-                    model, revision=revision, allow_patterns=patterns, ignore_patterns="*/*"
+                    model, revision=revision, allow_patterns=patterns, ignore_patterns="*/*", tqdm_class=_download_bar()
                 )
             )
             if any(folder.glob(weights)):
@@ -133,10 +132,55 @@ def locate(model: str, revision: str | None) -> tuple[Path, str, str | None]:
 def read_config(folder: Path, name: str) -> Any:
     from transformers import AutoConfig
 
-    try:
+    with loading("configuration", name):
         return AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        raise ProbelineError(f"Cannot read {name} as a transformers model: {str(error).splitlines()[0]}") from error
+
+
+@contextmanager
+def loading(part: str, name: str) -> Iterator[None]:
+    """The libraries that read a model's files raise errors of every type, down to a bare Exception."""
+    try:
+        yield
+    except ProbelineError:
+        raise
+    except Exception as error:
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+        raise ProbelineError(
+            f"Cannot load the {part} of {name}: {cause}. If a file is damaged, download or copy the model again."
+        ) from error
+
+
+def verified_folder(source: Source) -> Path:
+    """The model's folder on this machine, whose files must be those that `source` was made from."""
+    assert source.model is not None
+    folder = locate(source.model, source.revision)[0]
+    if _hashes(folder) != {"weights": source.weights, "template": source.template}:
+        raise ProbelineError(f"The files in {folder} are not those of {source}. Use one copy of the model throughout.")
+    return folder
+
+
+def _require_decoder(config: Any, name: str) -> None:
+    from transformers.models.auto import modeling_auto as auto
+
+    kinds = {config.model_type, config.get_text_config().model_type}
+    # BERT and its relatives are listed as causal too, which they are only when set up as decoders.
+    masked = config.model_type in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(config, "is_decoder", False)
+    if config.is_encoder_decoder or masked or kinds.isdisjoint(auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES):
+        raise ProbelineError(f"{name} is a {config.model_type} model. probeline reads decoder-only language models.")
+
+
+def _download_bar() -> Any:
+    """The Hub's progress bar, but drawn only once there are bytes to fetch."""
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class Bar(tqdm):
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **{**kwargs, "leave": False})
+
+        def display(self, *args: Any, **kwargs: Any) -> bool:
+            return self.unit == "B" and bool(self.total) and super().display(*args, **kwargs)
+
+    return Bar
 
 
 def _marker(folder: Path) -> Path:
@@ -145,14 +189,17 @@ def _marker(folder: Path) -> Path:
 
 
 def _facts(folder: Path, compute: Compute) -> dict[str, Any]:
+    from probeline.hardware import fast_dtype, pick_device
+
+    dtype = compute.dtype or str(fast_dtype(pick_device(compute.device))).removeprefix("torch.")
+    return {**_hashes(folder), "dtype": dtype}
+
+
+def _hashes(folder: Path) -> dict[str, str]:
     weights = next((pattern for pattern in WEIGHT_FILES if any(folder.glob(pattern))), None)
     if weights is None:
         raise ProbelineError(f"{folder} holds no weights ({' or '.join(WEIGHT_FILES)}).")
-    return {
-        "weights": _hash_files(folder, ["config.json", weights]),
-        "template": _hash_files(folder, TOKENIZER_FILES),
-        "dtype": compute.dtype or str(fast_dtype(pick_device(compute.device))).removeprefix("torch."),
-    }
+    return {"weights": _hash_files(folder, ["config.json", weights]), "template": _hash_files(folder, TOKENIZER_FILES)}
 
 
 def _hash_files(folder: Path, patterns: Iterable[str]) -> str:

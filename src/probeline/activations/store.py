@@ -1,35 +1,28 @@
 """The activation store: rows, their activations, and the record of what made them."""
 
+import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import torch
 from filelock import FileLock, Timeout
-from pydantic import TypeAdapter
 from torch import Tensor
 
 from probeline import files
+from probeline.activations.manifest import LOCK, MANIFEST, ROWS, SHARDS, Manifest
 from probeline.activations.shards import Shards
 from probeline.activations.source import Source
 from probeline.data import Row, from_record, to_record
 from probeline.errors import ProbelineError, some
 from probeline.progress import log
-from probeline.records import parse_record
 
-MANIFEST, ROWS, SHARDS, LOCK = "store.json", "rows.jsonl", "shards", ".lock"
-
-
-@dataclass(frozen=True)
-class Manifest:
-    source: Source
-    format: Literal["probeline-store"] = "probeline-store"
-    version: Literal[1] = 1
+UNREADABLE = (ValueError, KeyError, TypeError, AttributeError)
 
 
 @dataclass(frozen=True)
@@ -43,14 +36,17 @@ class Store:
     @classmethod
     def open(cls, path: files.PathLike) -> "Store":
         folder = Path(path)
-        source = read_manifest(folder)
+        manifest = Manifest.read(folder)
+        source = manifest.source
         unfinished = f"The store {folder} is unfinished. Run the same extract again to resume it"
         try:
-            with (folder / ROWS).open("rb") as lines:
-                rows = [from_record(json.loads(line)) for line in lines]
+            content = (folder / ROWS).read_bytes()
+            if manifest.rows not in (None, hashlib.sha256(content).hexdigest()):
+                raise ValueError("it was cut short or edited")
+            rows = [from_record(json.loads(line)) for line in content.splitlines()]
         except FileNotFoundError as error:
             raise ProbelineError(f"{unfinished}.") from error
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except UNREADABLE as error:
             raise ProbelineError(f"{folder / ROWS} is damaged ({error}). Run the same extract again.") from error
         shards = Shards(folder / SHARDS, source.layers)
         if missing := [row.id for row in rows if row.key not in shards.places]:
@@ -96,19 +92,12 @@ def is_store(data: object) -> bool:
     return isinstance(data, Store) or (isinstance(data, str | Path) and Path(data).is_dir())
 
 
-def read_manifest(folder: Path) -> Source:
-    if not (folder / MANIFEST).is_file():
-        raise ProbelineError(f"{folder} is not an activation store: it has no {MANIFEST}. Make one with extract.")
-    return parse_record(Manifest, (folder / MANIFEST).read_bytes(), folder / MANIFEST).source
-
-
-def write_manifest(folder: Path, source: Source) -> None:
-    files.write(folder / MANIFEST, TypeAdapter(Manifest).dump_json(Manifest(source), indent=2))
-
-
 @contextmanager
 def writing(path: files.PathLike, source: Source, rows: Sequence[Row]) -> Iterator[Shards]:
-    """Make or resume the store at `path`, and yield its shards to be filled."""
+    """Make or resume the store at `path`, and yield its shards to be filled.
+
+    The rows are recorded last, so a finished store stays as it was until its successor is complete.
+    """
     folder = Path(path)
     foreign = folder.is_file() or any(not entry.name.startswith(".") for entry in folder.glob("*"))
     if foreign and not (folder / MANIFEST).exists():
@@ -121,16 +110,44 @@ def writing(path: files.PathLike, source: Source, rows: Sequence[Row]) -> Iterat
         log.info("Waiting for another process that is writing %s.", folder)
         lock.acquire()
     try:
-        if (folder / MANIFEST).exists():
-            found = read_manifest(folder)
-            source.require(found, "This extraction", f"the store {folder}")
-            found.require(source, f"The store {folder}", "this extraction")
-            if found.dtype != source.dtype:
-                raise ProbelineError(f"The store {folder} is in {found.dtype}. Resume it with --dtype {found.dtype}.")
-        write_manifest(folder, source)
+        if (folder / ROWS).exists() or any((folder / SHARDS).glob("*.safetensors")):
+            _require_same_source(folder, source)
+            _require_nothing_lost(folder, rows)
+        else:
+            Manifest(source).write(folder)
         for leftover in folder.rglob(files.UNFINISHED):
             leftover.unlink()
-        files.write(folder / ROWS, "".join(json.dumps(to_record(row)) + "\n" for row in rows))
         yield Shards(folder / SHARDS, source.layers)
+        content = "".join(json.dumps(to_record(row)) + "\n" for row in rows).encode()
+        # The rows reach the disk before the manifest changes, in case there is no room for them.
+        with files.atomic(folder / ROWS) as temporary:
+            temporary.write_bytes(content)
+            Manifest(source, hashlib.sha256(content).hexdigest()).write(folder)
     finally:
         lock.release()
+
+
+def _require_same_source(folder: Path, source: Source) -> None:
+    found = Manifest.read(folder).source
+    source.require(found, "This extraction", f"the store {folder}")
+    found.require(source, f"The store {folder}", "this extraction")
+    if found.dtype != source.dtype:
+        raise ProbelineError(f"The store {folder} is in {found.dtype}. Resume it with --dtype {found.dtype}.")
+
+
+def _require_nothing_lost(folder: Path, rows: Sequence[Row]) -> None:
+    """A finished store may gain rows and labels. It may be their only copy, so it never loses any."""
+    held = []
+    for line in (folder / ROWS).read_bytes().splitlines() if (folder / ROWS).exists() else ():
+        with suppress(*UNREADABLE):
+            held.append(from_record(json.loads(line)))
+    keys, labels, lost = {row.key for row in rows}, Counter((row.key, row.label) for row in rows), []
+    for row in held:
+        labels[row.key, row.label] -= 1
+        if row.key not in keys or (row.label is not None and labels[row.key, row.label] < 0):
+            lost.append(row.id)
+    if lost:
+        raise ProbelineError(
+            f"The store {folder} holds rows {some(lost)}, which the new data lacks or labels differently. Name a new "
+            f"folder. Or, to replace its rows and reuse its activations, delete {folder / ROWS} and run this again."
+        )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import date
+from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -14,7 +15,14 @@ from probeline.errors import ProbelineError
 # The template sees only these stand-ins, so no content can steer it, or be dropped or rewritten by it.
 STAND_IN = "\ue000{}\ue001"
 STAND_INS = re.compile("\ue000([0-9]+)\ue001")
-FIXED_DAY = date(2026, 1, 1)
+# Some templates print today's date, which would change activations overnight. transformers passes no functions
+# to a template, so a macro stands in for its clock.
+FIXED_CLOCK = (
+    "{% macro strftime_now(format) %}{{ format"
+    + "".join(f" | replace('%{code}', '{date(2026, 1, 1):%{code}}')" for code in "aAbBdeFHIjmMpSTyY")
+    + " }}{% endmacro %}\n"
+)
+FRAMES_KEPT = 256
 
 
 class Placed(NamedTuple):
@@ -29,7 +37,7 @@ class Placed(NamedTuple):
 class Template:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
-        self._frames: dict[tuple[tuple[str, str], ...], list[str]] = {}
+        self._frames = lru_cache(FRAMES_KEPT)(self._frame)
 
     def render(self, messages: Sequence[Message]) -> tuple[str, list[Placed]]:
         """The text that the model is served, ending in the prompt for a reply unless it ends in a reply."""
@@ -39,9 +47,7 @@ class Template:
             (message.role, before + STAND_IN.format(index) + after)
             for index, (message, (before, _, after)) in enumerate(zip(messages, margins, strict=True))
         )
-        if turns not in self._frames:
-            self._frames[turns] = STAND_INS.split(self._frame(turns))
-        parts, placed, length = list(self._frames[turns]), [], 0
+        parts, placed, length = STAND_INS.split(self._frames(turns)), [], 0
         for at in range(1, len(parts), 2):
             index = int(parts[at])
             before, parts[at], after = margins[index]
@@ -61,8 +67,7 @@ class Template:
                     [{"role": role, "content": content} for role, content in attempt],
                     tokenize=False,
                     add_generation_prompt=turns[-1][0] != "assistant",
-                    # Some templates print today's date, which would change activations overnight.
-                    strftime_now=FIXED_DAY.strftime,
+                    chat_template=FIXED_CLOCK + self._tokenizer.get_chat_template(),
                 )
             except TemplateError as error:
                 reason = str(error)

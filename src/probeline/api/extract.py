@@ -11,6 +11,7 @@ from probeline.activations.source import Source, identify
 from probeline.activations.store import Store, writing
 from probeline.cluster import mapper_for
 from probeline.data import Columns, read_rows, rows_for_arrays
+from probeline.errors import ProbelineError
 from probeline.settings import Compute, Reading, sort_options
 
 
@@ -22,7 +23,7 @@ def extract(data: Any, output: files.PathLike, **options: Any) -> Store:
     reading, compute, columns = sort_options(options, Reading, Compute, Columns)
     rows = read_rows(data, columns, "optional")
     source = identify(reading, compute)
-    with writing(output, source, rows) as shards, mapper_for(compute.ray) as mapper:
+    with mapper_for(compute.ray) as mapper, writing(output, source, rows) as shards:
         extractor_for(source, compute.device).fill(shards, rows, mapper)
     return Store(source, rows, shards)
 
@@ -42,12 +43,14 @@ def import_activations(
     side by side in the width. `columns` are `labels`, `ids`, `splits`, `groups`, `datasets` and `kinds`, with one
     value a row, and `positive`.
     """
+    if not layers or list(layers) != sorted(set(layers)):
+        raise ProbelineError(f"`layers` must ascend, as the layers do in the width, but it is {list(layers)}.")
     tensors = arrays.as_rows(activations, mask)
     rows = [
         replace(row, digest=arrays.digest(tensor, row.id))
         for row, tensor in zip(rows_for_arrays(len(tensors), **columns), tensors, strict=True)
     ]
-    source = Source(model=model, layers=tuple(layers))
+    source = Source(model=model, layers=tuple(map(int, layers)))
     with writing(output, source, rows) as shards:
         new = {row.key: tensor for row, tensor in zip(rows, tensors, strict=True) if row.key not in shards.places}
         if new:

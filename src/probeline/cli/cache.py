@@ -5,17 +5,22 @@ from probeline.progress import size_text
 
 
 def cache(action: Literal["list", "clear"] = "list", /) -> None:
-    """List or clear cached activations.
+    """List or clear cached activations and replies of language models.
 
     Args:
         action: Clearing removes everything that was cached from your rows. Stores are not touched.
     """
-    from probeline.activations.cache import clear, entries
+    from probeline.activations import cache as activations
+    from probeline.llm import cache as replies
 
-    found = entries()
+    found = activations.entries()
+    folder, count, size = replies.contents()
+    if count:
+        found.append(activations.Entry(folder, size, f"{count:,} replies of language models"))
     total = size_text(sum(entry.size for entry in found))
     if action == "clear":
-        clear()
+        activations.clear()
+        replies.clear()
         print(f"Removed {total} from {files.cache_root()}.")
         return
     for entry in found:

@@ -18,7 +18,7 @@ def extract(
 
     Args:
         data: A JSON Lines, JSON, CSV, TSV or Parquet file of rows.
-        output: The store's folder. An unfinished store is resumed.
+        output: The store's folder. An unfinished store is resumed, and a finished one may gain rows and labels.
     """
     store = probeline.extract(data, output, **options(reading, compute, columns))
     log.info("%s holds %s rows and %s tokens.", output, f"{len(store):,}", f"{store.lengths.sum():,}")
