@@ -1,0 +1,7 @@
+"""Probes that watch a model while it generates."""
+
+from probeline.monitor.chat import Reply
+from probeline.monitor.monitor import Monitor
+from probeline.monitor.watch import Span, Track, Verdict, Watch
+
+__all__ = ["Monitor", "Reply", "Span", "Track", "Verdict", "Watch"]

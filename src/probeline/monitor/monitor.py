@@ -1,0 +1,123 @@
+"""Probes inside a transformers model's `generate`."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from probeline.activations.loading import find_blocks, load_tokenizer
+from probeline.activations.tokens import ID, Tokeniser
+from probeline.data import Row, read_rows
+from probeline.data.messages import is_message
+from probeline.errors import ProbelineError
+from probeline.files import PathLike
+from probeline.monitor.chat import Chat, Reply
+from probeline.monitor.decoding import Decoding, checked_config
+from probeline.monitor.identity import checked_folder
+from probeline.monitor.taps import Taps
+from probeline.monitor.watch import Watch
+from probeline.probe import Probe
+
+EVERY = 16
+
+
+class Monitor:
+    """Generates with `model` while probes read its activations. Its hooks exist only during a call.
+
+    With `shadow`, alarms are recorded and nothing is stopped. A probe that reads responses scores `every` tokens at
+    a time, and they are held back until then.
+    """
+
+    def __init__(self, model: Any, *probes: Probe | PathLike, shadow: bool = False, every: int = EVERY) -> None:
+        if not probes or every < 1:
+            raise ProbelineError("A monitor needs at least one probe, and `every` of at least 1.")
+        self.model, self._shadow, self._every = model, shadow, every
+        loaded = [probe if isinstance(probe, Probe) else Probe.load(probe) for probe in probes]
+        self.watches = [Watch(probe, model.device) for probe in loaded]
+        folders = [checked_folder(model, watch.source) for watch in self.watches]
+        self.tokenizer = load_tokenizer(folders[0], model.name_or_path)
+        self._tokenise = Tokeniser(self.tokenizer)
+        config = model.config.get_text_config()
+        self._blocks = find_blocks(model, config.num_hidden_layers)
+        self._context = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
+        limits = [self._context, *(watch.source.window for watch in self.watches if watch.reads_response)]
+        self._room = min(filter(None, limits), default=2**31)
+
+    def generate(
+        self,
+        conversations: Any,
+        *,
+        max_new_tokens: int = 256,
+        stop: str | Sequence[str] = (),
+        on_text: Callable[[int, str], object] | None = None,
+        **options: Any,
+    ) -> list[Reply]:
+        """Answer texts or conversations as one batch. `options` go to the model's `generate`.
+
+        `on_text(index, text)` receives each reply's text as it is released.
+        """
+        if isinstance(conversations, str) or (isinstance(conversations, list) and any(map(is_message, conversations))):
+            conversations = [conversations]
+        if not isinstance(conversations, list | tuple) or not all(isinstance(c, str | list) for c in conversations):
+            raise ProbelineError("Give the monitor texts or lists of messages. Token ids do not say who wrote what.")
+        rows = read_rows([{"text" if isinstance(c, str) else "messages": c} for c in conversations], labels="ignore")
+        chats = [self.prepare(row, max_new_tokens, stop) for row in rows]
+        if on_text is not None:
+            for index, chat in enumerate(chats):
+                chat.listener = partial(_unless_empty, on_text, index)
+        self.run(chats, **options)
+        return [chat.reply() for chat in chats]
+
+    def prepare(self, row: Row, max_new_tokens: int, stop: str | Sequence[str] = ()) -> Chat:
+        """Tokenise a row for `run`, or refuse it."""
+        stop = [stop] if isinstance(stop, str) else stop
+        if max_new_tokens < 1 or not all(stop):
+            raise ProbelineError("A reply needs at least one token, and a stop string at least one character.")
+        [tokens] = self._tokenise([row])
+        length = len(tokens.table)
+        try:
+            if row.messages[-1].role == "assistant":
+                raise ProbelineError("it ends in the assistant's turn. End it with a turn to answer")
+            if length >= self._room:
+                raise ProbelineError(f"it has {length:,} tokens, and {self._room:,} fit with the reply. Shorten it")
+            tracks = [watch.start(tokens) for watch in self.watches]
+        except ProbelineError as error:
+            raise ProbelineError(f"Row {row.id}: {error}.") from error
+        limit = min(max_new_tokens, self._room - length)
+        return Chat(row, tokens.table[:, ID], tracks, limit, self.tokenizer, stop, self._shadow)
+
+    def run(self, chats: Sequence[Chat], **options: Any) -> None:
+        """Generate until every chat is done. Several threads may do so at once."""
+        config = checked_config(self.model, options)
+        if self.model.training or getattr(self.model, "peft_config", None):
+            raise ProbelineError("Dropout and adapters change activations. Call model.eval(), and use no adapter.")
+        ends = [] if config.eos_token_id is None else np.ravel(config.eos_token_id).tolist()
+        pad = next(each for each in (config.pad_token_id, *ends, 0) if each is not None)
+        width = max(len(chat.prompt) for chat in chats)
+        ids = np.stack([np.pad(chat.prompt, (width - len(chat.prompt), 0), constant_values=pad) for chat in chats])
+        mask = np.arange(width, 0, -1) <= np.array([[len(chat.prompt)] for chat in chats])
+        with Taps(self._blocks, {layer for watch in self.watches for layer in watch.source.layers}) as taps:
+            decoding = Decoding(chats, self.watches, taps, set(ends), self._every)
+            # A compiled forward pass would not call the hooks.
+            fixed = {"pad_token_id": pad, "use_cache": True, "disable_compile": True}
+            with self.model.register_forward_pre_hook(partial(self._within_context, width, decoding), with_kwargs=True):
+                self.model.generate(
+                    input_ids=torch.tensor(ids, dtype=torch.long, device=self.model.device),
+                    attention_mask=torch.tensor(mask, dtype=torch.long, device=self.model.device),
+                    stopping_criteria=[decoding],
+                    max_new_tokens=decoding.most_steps,
+                    **{**options, **fixed},
+                )
+            decoding.finish()
+
+    def _within_context(self, width: int, decoding: Decoding, _model: Any, _args: Any, kwargs: Any = None) -> None:
+        """A finished row runs on beside the others, and learned position tables end at the context."""
+        if self._context and width + decoding.most_steps > self._context and "position_ids" in (kwargs or ()):
+            kwargs["position_ids"] = kwargs["position_ids"].clamp(max=self._context - 1)
+
+
+def _unless_empty(on_text: Callable[[int, str], object], index: int, text: str) -> None:
+    if text:
+        on_text(index, text)

@@ -1,0 +1,154 @@
+"""One probe following many sequences. It knows no engine: hidden states go in, and alarms come out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from probeline.activations.tokens import ROLE, ROLES, Tokens
+from probeline.errors import ProbelineError
+from probeline.nn import State
+from probeline.probe import Probe
+from probeline.probe.scoring import working_dtype
+from probeline.ragged import Segments, ranges
+
+RESPONSE_TOKENS_AT_ONCE = 32
+"""Each response token is pooled as a prefix of its own, which costs the square of this."""
+
+
+@dataclass
+class Verdict:
+    """What one probe has made of one sequence so far."""
+
+    prompt_logit: float | None = None
+    """None if the probe reads no role of the prompt."""
+    peak: float | None = None
+    """The highest running logit from the end of the prompt on."""
+    alarm: int | None = None
+    """How many response tokens came before the alarm."""
+
+    @property
+    def flagged(self) -> bool:
+        return self.alarm is not None
+
+
+@dataclass(eq=False)
+class Track:
+    """One sequence. Nothing in it grows with the response."""
+
+    prompt: int
+    """The prompt's length."""
+    read: np.ndarray
+    """The prompt's positions that are still to be read, ascending."""
+    verdict: Verdict
+    seen: int = 0
+    """Every position below this has been counted."""
+    state: State | None = None
+    logit: float | None = None
+    failed: bool = False
+    """An activation was not finite. The verdict is void, and the engine must fail the sequence."""
+
+
+class Span(NamedTuple):
+    """`hidden[at : at + length]` holds the track's positions from `position` on."""
+
+    track: Track
+    position: int
+    at: int
+    length: int
+
+
+class _Part(NamedTuple):
+    track: Track
+    picks: np.ndarray
+    """Places in `hidden`."""
+    end: int
+
+
+class Watch:
+    def __init__(self, probe: Probe, device: torch.device) -> None:
+        record = probe.record
+        self.source, self._device = record.source, device
+        self._network, self._scaler = probe.parts(device)
+        self.threshold = record.threshold if record.peak_threshold is None else record.peak_threshold
+        self.reads_response = record.peak_threshold is not None and "assistant" in (self.source.roles or ["assistant"])
+
+    def start(self, prompt: Tokens) -> Track:
+        """Begin a sequence. `prompt` comes from a `Tokeniser` without roles, so that probes can share it."""
+        read, roles, length = prompt.read, self.source.roles, len(prompt.table)
+        if roles is not None:
+            read = read[np.isin(prompt.table[read, ROLE], [ROLES.index(role) for role in roles])]
+            if not len(read) and not self.reads_response:
+                raise ProbelineError(f"it has no text from {' or '.join(roles)}, which is all that the probe reads")
+        if length > (self.source.window or length):
+            raise ProbelineError(f"it has {length:,} tokens, and the probe reads {self.source.window:,}. Shorten it")
+        return Track(length, read, Verdict())
+
+    @torch.inference_mode()
+    def push(self, hidden: Tensor, spans: Sequence[Span]) -> None:
+        """Read accepted tokens from `[tokens, width]`, one span per track. A position that comes again is skipped."""
+        for track, position, _, _ in spans:
+            if position > track.seen and (self.reads_response or track.seen < track.prompt):
+                raise ProbelineError(f"Positions {track.seen} to {position - 1} never reached the probe.")
+        while parts := [part for span in spans if (part := self._next(span))]:
+            fresh = [part for part in parts if len(part.picks) and part.track.state is None]
+            begun = [part for part in parts if len(part.picks) and part.track.state is not None]
+            for group in filter(None, (fresh, begun)):
+                self._read(hidden, group)
+            for track, picks, end in parts:
+                if end == track.prompt:
+                    track.verdict.prompt_logit = track.logit
+                    self._judge(track, [] if track.logit is None else [track.logit], 0)
+                track.seen, track.read = end, track.read[len(picks) :].copy()
+
+    def _next(self, span: Span) -> _Part | None:
+        """What a span has left of the prompt, or else its next few response tokens."""
+        track, shift, end = span.track, span.at - span.position, span.position + span.length
+        if track.seen >= end:
+            return None
+        if track.seen < track.prompt:
+            end = min(end, track.prompt)
+            return _Part(track, track.read[: track.read.searchsorted(end)] + shift, end)
+        end = min(end, track.seen + RESPONSE_TOKENS_AT_ONCE)
+        return _Part(track, np.arange(track.seen + shift, end + shift), end) if self.reads_response else None
+
+    def _read(self, hidden: Tensor, parts: list[_Part]) -> None:
+        """One update gives every running logit: each prefix of a part's response tokens is a row of its own."""
+        sizes = np.array([len(part.picks) for part in parts])
+        counts = np.where([part.end > part.track.prompt for part in parts], sizes, 1)
+        owners, lengths = np.repeat(np.arange(len(parts)), counts), ranges(sizes - counts + 1, counts)
+        scores = self._take(self._scores(hidden, parts), ranges((sizes.cumsum() - sizes)[owners], lengths))
+        before = None
+        if states := [part.track.state for part in parts if part.track.state is not None]:
+            before = tuple(self._take(torch.cat(each), owners) for each in zip(*states, strict=True))
+        after = self._network.active.update(scores, Segments.of(lengths, self._device), before)
+        logits, ends = self._network.logits(after).mean(1).tolist(), counts.cumsum()
+        kept = zip(*(self._take(each, ends - 1).split(1) for each in after), strict=True)
+        for (track, _, _), state, count, end in zip(parts, kept, counts.tolist(), ends.tolist(), strict=True):
+            track.state, track.logit = state, logits[end - 1]
+            if track.seen >= track.prompt:
+                self._judge(track, logits[end - count : end], track.seen - track.prompt)
+
+    def _scores(self, hidden: Tensor, parts: list[_Part]) -> Tensor:
+        x = self._take(hidden, np.concatenate([part.picks for part in parts]))
+        scores = self._network.token_scores(self._scaler(x.to(self._device, working_dtype(x.dtype, self._device))))
+        if scores.sum().isfinite():
+            return scores
+        # A maximum would pass over NaN, so such sequences are marked apart.
+        for part, own in zip(parts, scores.split([len(part.picks) for part in parts]), strict=True):
+            part.track.failed |= not own.sum().isfinite()
+        return scores.nan_to_num(0, 0, 0)
+
+    def _judge(self, track: Track, running: list[float], first: int) -> None:
+        verdict = track.verdict
+        for at, logit in enumerate(running, first):
+            verdict.peak = logit if verdict.peak is None else max(logit, verdict.peak)
+            if verdict.alarm is None and logit >= self.threshold:
+                verdict.alarm = at
+
+    @staticmethod
+    def _take(tensor: Tensor, places: np.ndarray) -> Tensor:
+        return tensor.index_select(0, torch.from_numpy(places).to(tensor.device))
