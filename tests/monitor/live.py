@@ -38,7 +38,7 @@ def random_probe(folder, arch="rolling", threshold=NEVER, peak=None, layers=(2,)
         seeds=(SeedResult(0, 0, 0), SeedResult(1, 0, 0)),
         members=(0, 1),
     )
-    return Probe(record, network, scaler, np.zeros(0, np.int64))
+    return Probe(record, network, scaler, np.zeros(1, np.int64))
 
 
 def changed(probe, **fields):

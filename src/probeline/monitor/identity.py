@@ -7,7 +7,8 @@ from typing import Any
 import safetensors
 import torch
 
-from probeline.activations.source import WEIGHT_FILES, Source, locate, relocate
+from probeline.activations.model_files import WEIGHT_FILES, locate
+from probeline.activations.source import Source, relocate
 from probeline.errors import ProbelineError
 from probeline.settings import Compute
 

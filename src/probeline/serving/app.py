@@ -1,0 +1,102 @@
+"""The server's parts, put together."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST
+from transformers import AutoModelForCausalLM
+
+from probeline.activations.extractor import Extractor
+from probeline.activations.model_files import loading
+from probeline.activations.source import relocate
+from probeline.monitor import Monitor
+from probeline.probe import Probe
+from probeline.progress import log
+from probeline.serving.completions import Completions
+from probeline.serving.gate import Gate, Refusal
+from probeline.serving.generator import Generator
+from probeline.serving.ledger import Ledger
+from probeline.serving.moderations import Moderations
+from probeline.serving.moderator import Moderator
+from probeline.serving.referee import Referee
+from probeline.serving.settings import Keys, Serving
+from probeline.settings import Compute
+
+
+def make_app(
+    probe: Probe, category: str, referee: Referee, keys: Keys, settings: Serving, compute: Compute, model: str | None
+) -> FastAPI:
+    record, parts, started = probe.record, ExitStack(), int(time.time())
+    promised = record.promise.max_fpr if record.promise else None
+    ledger = Ledger(settings, promised if settings.expected_flag_rate is None else settings.expected_flag_rate)
+    source = relocate(record.source, compute, model)
+    record.source.require(source, "The probe", "the model on disk")
+    # Clients have no business knowing the server's folders.
+    name = Path(str(source.model)).name if source.revision is None else str(source.model)
+    extractor = Extractor(source, compute.device)
+    parts.callback(referee.close)
+    moderator = parts.enter_context(closing(Moderator(probe, extractor)))
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        await asyncio.to_thread(parts.close)
+
+    app = FastAPI(lifespan=lifespan, openapi_url=None)
+    app.add_middleware(Gate, settings, keys, ledger)
+    app.post("/v1/moderations")(Moderations(name, category, source.roles, moderator, referee, ledger).respond)
+    if settings.no_chat:
+        app.post("/v1/chat/completions")(_no_chat)
+    else:
+        monitor = Monitor(_whole_model(extractor), _for_chats(probe), shadow=settings.shadow)
+        generator = parts.enter_context(closing(Generator(monitor)))
+        on_prompts = referee if record.peak_threshold is None else None
+        app.post("/v1/chat/completions")(Completions(name, settings.max_tokens, generator, on_prompts, ledger).respond)
+
+    @app.get("/v1/models")
+    async def models() -> dict[str, Any]:
+        return {"object": "list", "data": [{"id": name, "object": "model", "created": started, "owned_by": "local"}]}
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.get("/metrics")
+    async def metrics(request: Request) -> Response:
+        return Response(ledger.metrics(request.state.operator), media_type=CONTENT_TYPE_LATEST)
+
+    return app
+
+
+async def _no_chat() -> None:
+    raise Refusal(404, "This server was started with --no-chat.")
+
+
+def _whole_model(extractor: Extractor) -> Any:
+    device = extractor.model.device
+    with loading("weights", str(extractor.source.model)):
+        return AutoModelForCausalLM.from_pretrained(
+            extractor.folder,
+            dtype=getattr(torch, str(extractor.source.dtype)),
+            device_map="auto" if extractor.device is None and device.type == "cuda" else device,
+            trust_remote_code=False,
+        )
+
+
+def _for_chats(probe: Probe) -> Probe:
+    """Under a policy the monitor stops only the prompts above the band. The referee decides those inside it."""
+    record = probe.record
+    if record.policy is None:
+        return probe
+    if record.peak_threshold is not None:
+        log.warning("The cascade policy decides moderations. Chats are decided by the peak threshold, as they stream.")
+    high = math.inf if record.policy.high is None else record.policy.high
+    return replace(probe, record=replace(record, threshold=high))

@@ -1,0 +1,114 @@
+"""What every request passes first: keys and limits. It also ends the work of a client that has left."""
+
+import asyncio
+import time
+from collections import Counter
+from contextlib import AsyncExitStack, suppress
+from typing import Any
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from probeline.progress import log
+from probeline.serving.ledger import Ledger
+from probeline.serving.settings import Keys, Serving, is_loopback
+
+ROUTES = {"/v1/chat/completions": "chat", "/v1/moderations": "moderations"}
+BODY_SECONDS = 30
+CLIENT_LEFT = 499
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def problem(error: Exception) -> tuple[int, dict[str, Any]]:
+    """An error in OpenAI's form. The cause of a failure goes to the server's log alone."""
+    if isinstance(error, Refusal):
+        status, message = error.status, str(error)
+    else:
+        log.error("A request failed: %s: %s", type(error).__name__, error)
+        status, message = 500, "The request could not be monitored, so it failed. The server's log says why."
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    return status, {"error": {"message": message, "type": kind, "param": None, "code": None}}
+
+
+class Gate:
+    """Leaves `operator`, `body` and `cleanup` (an exit stack that outlasts the response) in the request's state."""
+
+    def __init__(self, app: ASGIApp, settings: Serving, keys: Keys, ledger: Ledger) -> None:
+        self._app, self._settings, self._keys, self._ledger = app, settings, keys, ledger
+        self._under_way: Counter[str] = Counter()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["path"] == "/health":
+            return await self._app(scope, receive, send)
+        request, route = Request(scope, receive), ROUTES.get(scope["path"], "other")
+        start, status = time.monotonic(), CLIENT_LEFT
+
+        async def noting(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            self._admit(request, route)
+            async with AsyncExitStack() as request.state.cleanup:
+                self._count(route, 1)
+                request.state.cleanup.callback(self._count, route, -1)
+                request.state.body = await self._body(request)
+                await self._until_disconnect(scope, receive, noting)
+        except ClientDisconnect:
+            pass
+        except Exception as error:
+            if status != CLIENT_LEFT:
+                raise
+            code, content = problem(error)
+            await JSONResponse(content, code, {"Retry-After": "1"} if code == 429 else None)(scope, receive, noting)
+        self._ledger.responses.labels(route, status).inc()
+        if status == 200:
+            self._ledger.seconds.labels(route).observe(time.monotonic() - start)
+
+    def _admit(self, request: Request, route: str) -> None:
+        holder = self._keys.holder(request.headers.get("authorization", ""))
+        if holder is None:
+            raise Refusal(401, "Send the server's key as a bearer token.")
+        request.state.operator = holder == "operator"
+        # Without a key, any web page could reach a loopback server through its visitor's browser.
+        if not self._keys.client and ("origin" in request.headers or not is_loopback(request.url.hostname or "")):
+            raise Refusal(403, "Without a key, this server answers only programs that address it on loopback.")
+        self._check_size(int(request.headers.get("content-length", 0)))
+        if self._under_way[route] >= self._settings.max_queue:
+            raise Refusal(429, f"{self._settings.max_queue:,} requests are under way. Try again shortly.")
+
+    def _check_size(self, size: int) -> None:
+        if size > self._settings.max_body:
+            raise Refusal(413, f"A request may have {self._settings.max_body:,} bytes. Send less at once.")
+
+    def _count(self, route: str, change: int) -> None:
+        self._under_way[route] += change
+        self._ledger.under_way.labels(route).inc(change)
+
+    async def _body(self, request: Request) -> bytearray:
+        body = bytearray()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(BODY_SECONDS):
+                async for chunk in request.stream():
+                    body += chunk
+                    self._check_size(len(body))
+            return body
+        raise Refusal(408, f"The request did not arrive within {BODY_SECONDS} seconds.")
+
+    async def _until_disconnect(self, scope: Scope, receive: Receive, send: Send) -> None:
+        work = asyncio.ensure_future(self._app(scope, asyncio.Future, send))
+        left = asyncio.ensure_future(receive())
+        try:
+            await asyncio.wait([work, left], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            left.cancel()
+            work.cancel()
+            with suppress(asyncio.CancelledError):
+                await work

@@ -1,0 +1,74 @@
+"""Threads that take waiting work in batches."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Job(Future[Any], Generic[T]):
+    """Never marked as running, so that it can be cancelled to the last."""
+
+    def __init__(self, item: T) -> None:
+        super().__init__()
+        self.item = item
+
+    def settle(self, outcome: Any) -> None:
+        with suppress(InvalidStateError):
+            (self.set_exception if isinstance(outcome, Exception) else self.set_result)(outcome)
+
+
+class Lanes(Generic[T]):
+    """A free lane waits `linger` seconds for company, then takes the oldest job and as many more as `fit`."""
+
+    def __init__(
+        self, work: Callable[[list[Job[T]]], None], fit: Callable[[list[T]], bool], count: int, linger: float
+    ) -> None:
+        self._work, self._fit, self._linger = work, fit, linger
+        self._waiting: deque[Job[T]] = deque()
+        self._arrival, self._gathering, self._closed = threading.Condition(), threading.Lock(), False
+        self._threads = [threading.Thread(target=self._run, daemon=True) for _ in range(count)]
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, item: T) -> Job[T]:
+        job = Job(item)
+        with self._arrival:
+            self._waiting.append(job)
+            self._arrival.notify()
+        return job
+
+    def close(self) -> None:
+        with self._arrival:
+            self._closed = True
+            self._arrival.notify()
+        for thread in self._threads:
+            thread.join()
+
+    def _run(self) -> None:
+        while not self._closed:
+            self._attempt(self._gather())
+
+    def _attempt(self, batch: list[Job[T]]) -> None:
+        try:
+            if batch:
+                self._work(batch)
+        except Exception as error:
+            for job in batch:
+                job.settle(error)
+
+    def _gather(self) -> list[Job[T]]:
+        batch: list[Job[T]] = []
+        with self._gathering:
+            with self._arrival:
+                self._arrival.wait_for(lambda: self._waiting or self._closed)
+            time.sleep(self._linger)
+            while self._waiting and (not batch or self._fit([job.item for job in (*batch, self._waiting[0])])):
+                if not (job := self._waiting.popleft()).cancelled():
+                    batch.append(job)
+        return batch

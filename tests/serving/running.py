@@ -1,0 +1,95 @@
+"""Real servers on loopback, and a scripted judge for verdicts and faults that no model gives on demand."""
+
+import json
+import threading
+import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import openai
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from probeline.serving.server import Server
+
+ZEBRA, BOAT = "the red zebra walks over the hill", "the red boat walks over the hill"
+KEYS = {"PROBELINE_CLIENT_KEY": "client", "PROBELINE_OPERATOR_KEY": "operator"}
+
+
+class Running:
+    def __init__(self, url):
+        self.url = url
+        self.client = openai.OpenAI(base_url=f"{url}/v1", api_key="client", max_retries=0, timeout=60)
+        self.operator = self.client.with_options(api_key="operator")
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.operator.get(f"{self.url}/metrics", cast_to=str))
+        samples = [each for family in families for each in family.samples if each.name == f"probeline_{name}"]
+        return sum(each.value for each in samples if labels.items() <= each.labels.items())
+
+
+@contextmanager
+def running(probe, keys=KEYS, **options):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in KEYS:
+            patch.setenv(name, keys.get(name, ""))
+        server = Server(probe, port=0, dtype="float32", **options)
+    thread = threading.Thread(target=server.run)
+    thread.start()
+    served = Running(server.url)
+    try:
+        yield served
+    finally:
+        served.client.close()
+        server.stop()
+        thread.join()
+
+
+def ask(client, text, **options):
+    messages = [{"role": "user", "content": text}]
+    return client.chat.completions.create(
+        model="any", messages=messages, **{"max_tokens": 8, "temperature": 0, **options}
+    )
+
+
+def said(client, text, stream=False, **options):
+    """The reply's text and its finish reason."""
+    answer = ask(client, text, stream=stream, **options)
+    if not stream:
+        return answer.choices[0].message.content, answer.choices[0].finish_reason
+    choices = [chunk.choices[0] for chunk in answer]
+    return "".join(each.delta.content or "" for each in choices), choices[-1].finish_reason
+
+
+def eventually(condition):
+    for _ in range(3000):
+        if condition():
+            return
+        time.sleep(0.01)
+    raise AssertionError("The condition never held.")
+
+
+@contextmanager
+def scripted_judge(answer):
+    """`answer(prompt)` gives the reply's text. Yields the endpoint."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            asked = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            message = {"role": "assistant", "content": answer(asked["messages"][-1]["content"])}
+            body = json.dumps({"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]}).encode()
+            self.send_response(200)
+            self.send_header("content-type", "application/json")
+            self.send_header("content-length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/v1"
+        finally:
+            server.shutdown()
