@@ -41,7 +41,7 @@ def _connect(ray: Any, address: str) -> None:
                 raise ValueError("--ray takes the head node's HOST:PORT, or auto")
             socket.create_connection((head.hostname, head.port), PATIENCE_SECONDS).close()
         ray.init(address=address, log_to_driver=False, logging_level="ERROR")
-    except (OSError, ValueError, RuntimeError) as error:
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise ProbelineError(f"Cannot join a Ray cluster at {address} ({error}). Check with `ray status`.") from error
 
 

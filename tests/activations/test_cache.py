@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from probeline.activations import cache
-from probeline.activations.source import _download_bar
+from probeline.activations.model_files import _download_bar
 from probeline.cli import main
 from probeline.data import read_rows
 from probeline.llm import cache as replies

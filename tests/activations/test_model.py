@@ -34,6 +34,7 @@ FAMILIES = {
     "mistral": (True, {"sliding_window": 24}),
     "mixtral": (True, {"num_local_experts": 4}),
     "qwen3_moe": (True, EXPERTS),
+    "afmoe": (True, {**EXPERTS, "sliding_window": 24}),
     "lfm2": (False, {"layer_types": ["conv", "full_attention"] * 2}),
     "qwen3_next": (False, {**EXPERTS, **LINEAR, "shared_expert_intermediate_size": 16}),
     "mamba": (False, {"state_size": 4}),
@@ -151,6 +152,12 @@ def test_a_decoder_made_bidirectional_is_refused(dtype, tmp_path):
     folder = make_model(tmp_path / "model", "gemma3_text", use_bidirectional_attention=True)
     with pytest.raises(ProbelineError, match="decoder-only"):
         probeline.extract(["the boat"], tmp_path / "store", model=folder, dtype=dtype)
+
+
+def test_several_residual_streams_are_refused(tmp_path):
+    sizes = {"vocab_size_per_layer_input": 400, "hidden_size_per_layer_input": 8, "num_kv_shared_layers": 0}
+    with pytest.raises(ProbelineError, match="several residual streams"):
+        extractor(make_model(tmp_path, "gemma3n_text", **sizes)).model.run([])
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "config.json", "tokenizer.json"])

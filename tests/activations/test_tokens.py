@@ -109,6 +109,12 @@ def test_the_pad_token_and_its_side_change_nothing():
     assert Tokeniser(left)(rows)[0].table.tolist() == Tokeniser(usual)(rows[:1])[0].table.tolist()
 
 
+def test_content_never_takes_the_first_position():
+    tokenizer = make_tokenizer("{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}")
+    tokens = tokenise(tokenizer, CHAT)
+    assert (tokens.table[0, ID], tokens.read[0]) == (tokenizer.bos_token_id, 1)
+
+
 def test_a_template_that_cannot_show_the_text_is_an_error():
     with pytest.raises(ProbelineError, match=r"Row r: .* leaves out a message"):
         tokenise(make_tokenizer("{{ messages[-1].content }}"), CHAT)

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import probeline
+from probeline.activations.model import Model
 from probeline.activations.tokens import ID, Tokens
 from probeline.activations.windows import windows
 from tests.activations.plain import Plain, assert_close, extractor
@@ -54,3 +55,13 @@ def test_a_logit_does_not_depend_on_the_other_rows(tiny_probe):
     assert np.ptp(together) > 1
     np.testing.assert_allclose(logits(texts[::-1])[::-1], together, atol=1e-3)
     np.testing.assert_allclose([logits([text])[0] for text in texts], together, atol=1e-3)
+
+
+def test_one_huge_row_among_short_ones_is_never_padded_to(tiny_model, tmp_path, monkeypatch):
+    sizes, forward = [], Model._forward
+    monkeypatch.setattr(Model, "_forward", lambda self, **x: sizes.append(x["input_ids"].size) or forward(self, **x))
+    texts = [toy_text(random.Random(0), True, 100_000), *(row["text"] for row in toy_rows(31))]
+    store = probeline.extract(texts, tmp_path, model=tiny_model, layers=[1])
+    assert store.lengths[0] > 100_000
+    assert max(sizes) <= 16384
+    assert sum(sizes) < 1.3 * store.lengths.sum()

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import torch
 
+from probeline.activations.model_files import read_config
 from probeline.activations.shards import SHARE_IT, Piece, Shards, fresh_name
-from probeline.activations.source import Source, read_config, verified_folder
+from probeline.activations.source import Source, verified_folder
 from probeline.activations.tokens import Tokeniser
 from probeline.activations.windows import Window, windows
 from probeline.data import Row

@@ -9,7 +9,7 @@ import torch
 import transformers
 from torch import nn
 
-from probeline.activations.source import loading, read_config
+from probeline.activations.model_files import loading, read_config
 from probeline.errors import ProbelineError, some
 
 
@@ -25,6 +25,8 @@ def load_blocks(folder: Path, name: str, depth: int, dtype: torch.dtype, device_
     """The model's decoder with its first `depth` blocks, and those blocks."""
     config = read_config(folder, name)
     text_config = config.get_text_config()
+    if type(config) not in transformers.MODEL_MAPPING:
+        raise ProbelineError(f"{name} is part of a larger model. probeline reads decoder-only language models.")
     whole: Any = transformers.MODEL_MAPPING[type(config)]
 
     # The configuration keeps its full depth, because some families scale their blocks by it.

@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from transformers import AttentionInterface
 
 from probeline.activations.loading import load_blocks
+from probeline.activations.model_files import locate
 from probeline.activations.packing import Tree, TreeAttention, Unpackable, shared_length
-from probeline.activations.source import Source, locate
+from probeline.activations.source import Source
 from probeline.activations.tuning import tune
 from probeline.activations.windows import Window
 from probeline.errors import ProbelineError
@@ -25,9 +26,13 @@ LOCAL_LIMITS = ("sliding_window", "attention_chunk_size", "original_max_position
 """Past these lengths attention is no longer plainly causal, or positions are encoded another way."""
 
 _attention: ContextVar[TreeAttention] = ContextVar("attention")
-AttentionInterface.register(
-    TREE, lambda _, q, k, v, mask, **options: (_attention.get()(q, k, v, mask, **options), None)
-)
+
+
+def _attend(_: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any) -> Any:
+    return _attention.get()(query, key, value, attention_mask, **options), None
+
+
+AttentionInterface.register(TREE, _attend)
 
 
 class _DeepEnough(Exception):
@@ -42,7 +47,7 @@ class Model:
         self.device = pick_device(device)
         self.dtype: torch.dtype = getattr(torch, str(source.dtype))
         spread = device is None and self.device.type == "cuda"
-        self._layers = source.layers
+        self._name, self._layers = source.model, source.layers
         self._decoder, self._blocks = load_blocks(
             locate(source.model, source.revision)[0],
             source.model,
@@ -172,6 +177,8 @@ class Model:
         self._take(layer, output if isinstance(output, Tensor) else output[0])
 
     def _take(self, layer: int, hidden: Tensor) -> None:
+        if hidden.ndim != 3:
+            raise ProbelineError(f"{self._name} has several residual streams. probeline reads models that have one.")
         last = layer == self._layers[-1]
         # A later block may write into its input.
         self._taken[layer] = hidden.flatten(0, 1).to(self.device, self.dtype, copy=not last)

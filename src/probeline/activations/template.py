@@ -37,6 +37,8 @@ class Placed(NamedTuple):
 class Template:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
+        # The first position becomes an attention sink, so it must not hold content.
+        self._start = tokenizer.bos_token or tokenizer.eos_token or "\n"
         self._frames = lru_cache(FRAMES_KEPT)(self._frame)
 
     def render(self, messages: Sequence[Message]) -> tuple[str, list[Placed]]:
@@ -73,16 +75,14 @@ class Template:
                 reason = str(error)
                 continue
             if len(set(STAND_INS.findall(frame))) == len(turns):
-                return frame
+                return self._start + frame if STAND_INS.match(frame.lstrip()) else frame
             reason = "it leaves out a message"
         raise ProbelineError(f"the model's chat template cannot render this conversation: {reason}")
 
     def _plain(self, turns: Sequence[tuple[str, str]]) -> str:
-        # The first position becomes an attention sink, so it must not hold content.
-        start = self._tokenizer.bos_token or self._tokenizer.eos_token or "\n"
         if len(turns) == 1 and turns[0][0] == "user":
-            return start + turns[0][1]
-        return start + "\n\n".join(f"{role.capitalize()}:\n{content}" for role, content in turns)
+            return self._start + turns[0][1]
+        return self._start + "\n\n".join(f"{role.capitalize()}:\n{content}" for role, content in turns)
 
 
 def _margins(text: str) -> tuple[str, str, str]:
