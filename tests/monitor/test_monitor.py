@@ -154,6 +154,21 @@ def test_a_probe_of_the_assistant_alone_equals_the_trace_of_the_finished_row(tin
     assert Monitor(model, whole).generate(CHATS[0], **saying([*said, 2]))[0].flagged
 
 
+def test_the_pass_that_reads_the_last_token_ends_at_the_probe(tiny_model, model):
+    passes = []
+    with model.model.layers[2].register_forward_hook(lambda *_: passes.append(1)):
+        [reply] = Monitor(model, random_probe(tiny_model, peak=NEVER)).generate(
+            "moon", max_new_tokens=5, **saying([270])
+        )
+    assert len(passes) == len(reply.tokens) == 5
+
+
+def test_recurrent_layers_carry_no_padding_into_a_row(tmp_path):
+    folder = make_model(tmp_path, "lfm2", layer_types=["conv", "full_attention"] * 2)
+    probe = random_probe(folder, peak=NEVER)
+    assert_offline([probe], Monitor(load(folder), probe).generate(CHATS, max_new_tokens=10))
+
+
 def test_threads_that_share_a_model_do_not_hear_each_other(tiny_model, model):
     probe = random_probe(tiny_model, peak=NEVER, layers=(0, 2))
     monitor = Monitor(model, probe)

@@ -58,6 +58,8 @@ def opened(
     if arrays.is_arrays(data):
         if columns != Columns(positive=columns.positive):
             raise ProbelineError("Arrays have no columns. Give splits, groups and the like to import_activations.")
+        if labels is None and need == "required":
+            raise ProbelineError("Arrays need `labels`, with one value for each row.")
         with TemporaryDirectory(prefix="probeline-") as folder:
             store = import_activations(data, folder, labels=labels, positive=columns.positive)
             yield _checked(store, Columns(), need)

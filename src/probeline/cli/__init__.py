@@ -17,6 +17,7 @@ COMMANDS = {
     "score": "Score rows or one text, as JSON Lines.",
     "evaluate": "Measure probes on rows that they have not seen.",
     "calibrate": "Set a probe's threshold on new traffic.",
+    "serve": "Serve chat and moderation routes with the probe inside.",
     "cache": "List or clear cached activations.",
 }
 BAD_INPUT, INTERRUPTED = 2, 130
@@ -26,6 +27,22 @@ def _version() -> str:
     from importlib.metadata import version
 
     return version("probeline")
+
+
+def _text_attached(arguments: Sequence[str]) -> list[str]:
+    """Write `--text T` as `--text=T`. A text that reads "--help" would otherwise exit 0 without being scored."""
+    words = iter(arguments)
+    return [
+        f"--text={text}" if word == "--text" and (text := next(words, None)) is not None else word for word in words
+    ]
+
+
+def _message(error: Exception) -> str:
+    """The parser passes on pydantic's whole report, with type names and a link. One line of it is enough."""
+    if isinstance(error, CycloptsError) and error.argument and (problems := getattr(error.__cause__, "errors", None)):
+        problem = problems()[0]
+        return f"Invalid value {problem['input']!r} for {error.argument.name}. {problem['msg']}."
+    return str(error)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -43,13 +60,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
     try:
-        app(arguments, exit_on_error=False, print_error=False)
+        app(_text_attached(sys.argv[1:] if arguments is None else arguments), exit_on_error=False, print_error=False)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader has gone, as with `| head`. Python would otherwise complain again while it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ProbelineError, CycloptsError, OSError) as error:
-        print(f"probeline: {error}", file=sys.stderr)
+        print(f"probeline: {_message(error)}", file=sys.stderr)
         sys.exit(BAD_INPUT)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)

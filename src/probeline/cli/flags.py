@@ -35,5 +35,6 @@ def check_output(output: Path | None, *inputs: Path | Sequence[Path]) -> None:
     if not (parent.is_dir() and os.access(parent, os.W_OK)):
         raise ProbelineError(f"Cannot write {output}: {parent} is not a writable folder.")
     for path in (path for each in inputs for path in ([each] if isinstance(each, Path) else each)):
-        if output.exists() and path.exists() and output.samefile(path):
+        # A store is a folder, and each file in it is an input.
+        if output.exists() and path.exists() and any(map(path.samefile, [output, *output.resolve().parents])):
             raise ProbelineError(f"Writing {output} would replace an input. Name another file.")

@@ -1,7 +1,7 @@
 """Following transformers' decoding loop, as its stopping criterion."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from probeline.errors import ProbelineError, some
 from probeline.monitor.chat import Chat
-from probeline.monitor.taps import Taps
+from probeline.monitor.taps import DeepEnough, Taps
 from probeline.monitor.watch import Span, Watch
 
 UNFOLLOWED = ("guidance_scale", "token_healing", "return_dict_in_generate", "stop_strings")
@@ -44,6 +44,19 @@ class Decoding:
         self._stopped = torch.empty(0)
         self.most_steps = max(chat.limit for chat in chats) + self._holds
 
+    def follow(self, generate: Callable[..., object]) -> None:
+        try:
+            generate(stopping_criteria=[self], max_new_tokens=self.most_steps)
+        except DeepEnough:
+            self._steps += 1
+        else:
+            # Something else, such as `max_time`, may have cut rows short. Their last token was never read.
+            for chat in self._chats:
+                if not chat.done:
+                    chat.ending = "length"
+                    del chat.sampled[self._steps - self._holds :]
+        self._release()
+
     def __call__(self, input_ids: Tensor, _scores: Any, **_: Any) -> Tensor:
         self._steps += 1
         due = self._steps == 1 or not self._holds or (self._steps - 1) % self._every == 0
@@ -55,15 +68,8 @@ class Decoding:
         if due:
             self._release()
             self._stopped = torch.tensor([chat.done for chat in self._chats], device=input_ids.device)
+        self._taps.last_pass = all(chat.ending for chat in self._chats)
         return self._stopped
-
-    def finish(self) -> None:
-        """End the rows that something else, such as `max_time`, cut short. Their last token was never read."""
-        for chat in self._chats:
-            if not chat.done:
-                chat.ending = "length"
-                del chat.sampled[self._steps - self._holds :]
-        self._release()
 
     def _release(self) -> None:
         live = [(row, chat) for row, chat in enumerate(self._chats) if not chat.done]

@@ -1,6 +1,7 @@
 """Probes inside a transformers model's `generate`."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -98,23 +99,20 @@ class Monitor:
         width = max(len(chat.prompt) for chat in chats)
         ids = np.stack([np.pad(chat.prompt, (width - len(chat.prompt), 0), constant_values=pad) for chat in chats])
         mask = np.arange(width, 0, -1) <= np.array([[len(chat.prompt)] for chat in chats])
+        inputs = {"input_ids": ids, "attention_mask": mask}
+        options |= {name: torch.tensor(each, device=self.model.device).long() for name, each in inputs.items()}
+        # A compiled forward pass would not call the hooks.
+        options |= {"pad_token_id": pad, "use_cache": True, "disable_compile": True}
         with Taps(self._blocks, {layer for watch in self.watches for layer in watch.source.layers}) as taps:
             decoding = Decoding(chats, self.watches, taps, set(ends), self._every)
-            # A compiled forward pass would not call the hooks.
-            fixed = {"pad_token_id": pad, "use_cache": True, "disable_compile": True}
-            with self.model.register_forward_pre_hook(partial(self._within_context, width, decoding), with_kwargs=True):
-                self.model.generate(
-                    input_ids=torch.tensor(ids, dtype=torch.long, device=self.model.device),
-                    attention_mask=torch.tensor(mask, dtype=torch.long, device=self.model.device),
-                    stopping_criteria=[decoding],
-                    max_new_tokens=decoding.most_steps,
-                    **{**options, **fixed},
-                )
-            decoding.finish()
+            with ExitStack() as hooks:
+                if self._context and width + decoding.most_steps > self._context:
+                    hooks.enter_context(self.model.register_forward_pre_hook(self._within_context, with_kwargs=True))
+                decoding.follow(partial(self.model.generate, **options))
 
-    def _within_context(self, width: int, decoding: Decoding, _model: Any, _args: Any, kwargs: Any = None) -> None:
+    def _within_context(self, _model: Any, _args: Any, kwargs: Any = None) -> None:
         """A finished row runs on beside the others, and learned position tables end at the context."""
-        if self._context and width + decoding.most_steps > self._context and "position_ids" in (kwargs or ()):
+        if self._context and "position_ids" in (kwargs or ()):
             kwargs["position_ids"] = kwargs["position_ids"].clamp(max=self._context - 1)
 
 

@@ -10,12 +10,18 @@ import torch
 from torch import Tensor, nn
 
 
+class DeepEnough(Exception):
+    """Leaves a forward pass once every layer is taken."""
+
+
 class Taps(ExitStack):
     """Hears only the thread that made it, so others may use the model meanwhile. Closing removes every hook."""
 
     def __init__(self, blocks: nn.ModuleList, layers: Iterable[int]) -> None:
         super().__init__()
         self._thread = threading.get_ident()
+        self.last_pass = False
+        """Set this when the next pass is only for the probes, to end it with `DeepEnough`."""
         self._taken: dict[int, list[Tensor]] = {layer: [] for layer in layers}
         for layer in self._taken:
             if layer:
@@ -32,6 +38,8 @@ class Taps(ExitStack):
         if threading.get_ident() == self._thread:
             # A later block may write into its input.
             self._taken[layer].append((output if isinstance(output, Tensor) else output[0]).clone())
+            if self.last_pass and layer == max(self._taken):
+                raise DeepEnough
 
     def _embeddings(self, block: nn.Module, args: tuple[Any, ...], kwargs: Any = None) -> None:
         # Another thread that runs while the hook is being added or removed calls it without `kwargs`.

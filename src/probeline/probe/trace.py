@@ -25,7 +25,7 @@ class Trace(NamedTuple):
 def trace_row(network: Architecture, scaler: Scaler, pieces: Iterable[Tensor]) -> Trace:
     aggregation, device = network.active, network.bias.device
     state, parts = None, []
-    for x, _, lengths in scaled_chunks(((0, piece) for piece in pieces), scaler, device):
+    for x, _, lengths in scaled_chunks(((0, torch.as_tensor(piece)) for piece in pieces), scaler, device):
         scores = network.token_scores(x)[: lengths[0]]
         if not scores.sum().isfinite():
             raise ProbelineError("These activations are not finite, so the row cannot be scored.")

@@ -1,0 +1,163 @@
+"""What live monitoring costs: per generated token, on prefill, in state, and behind the server.
+
+A difference of 1% drowns in a machine's noise if two runs follow each other. So the monitored and the plain
+generation take turns token by token, on one thread each, and each is charged its own thread's CPU time.
+"""
+
+import copy
+import http.client
+import json
+import statistics
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM
+
+import probeline
+from probeline.demo.rows import demo_rows
+from probeline.monitor import Span, Track, Verdict, Watch
+from probeline.serving.server import Server
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TOKENS, PREFILL_PAIRS, CLIENTS, ROWS, ROUNDS = 256, 8, 64, 192, 3
+
+
+def plain(model, tokenizer, texts, **options):
+    conversations = [[{"role": "user", "content": text}] for text in texts]
+    inputs = tokenizer.apply_chat_template(conversations, add_generation_prompt=True, padding=True, return_tensors="pt")
+    return tokenizer.batch_decode(model.generate(**inputs, **options)[:, inputs["input_ids"].shape[1] :])
+
+
+def cpu_seconds(work):
+    start = time.thread_time()
+    work()
+    return time.thread_time() - start
+
+
+def in_turns(*runs):
+    """Each run's CPU time from its first token on, when the two alternate at every token."""
+    turns, finished = [threading.Semaphore(1), threading.Semaphore(0)], threading.Event()
+
+    def timed(me):
+        starts = []
+
+        def hand_over(_, scores):
+            starts.append(time.thread_time())
+            if not finished.is_set():
+                turns[1 - me].release()
+                turns[me].acquire()
+            return scores
+
+        torch.set_num_threads(1)
+        turns[me].acquire()
+        try:
+            runs[me](max_new_tokens=TOKENS, min_new_tokens=TOKENS, logits_processor=[hand_over])
+            return time.thread_time() - starts[0]
+        finally:
+            finished.set()
+            turns[1 - me].release()
+
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(timed, range(2)))
+
+
+def generation(probe, texts):
+    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=getattr(torch, probe.record.source.dtype))
+    # The same weights in other modules, so that the plain run meets no hook.
+    twin = copy.deepcopy(model, {id(each): each for each in model.parameters()})
+    # The costly case: a probe that reads every response token. Its alarm is out of reach, so no row stops early.
+    on_responses = probeline.Monitor(model, replace(probe, record=replace(probe.record, peak_threshold=1e9)))
+    on_responses.tokenizer.padding_side = "left"
+    unwatched = partial(plain, twin, on_responses.tokenizer)
+    for batch in (1, 16):
+        runs = partial(unwatched, texts[:batch]), partial(on_responses.generate, texts[:batch])
+        for run in runs:
+            run(max_new_tokens=18, min_new_tokens=18)
+        without, watched = in_turns(*runs)
+        yield (
+            f"per token, batch {batch}",
+            *(f"{1000 * each / TOKENS:.2f} ms" for each in (without, watched)),
+            f"{watched / without - 1:+.2%}",
+            "under 1%",
+        )
+
+    on_prompts, prompt = probeline.Monitor(model, probe), [" ".join(texts[:24])]
+    runs = [partial(run, prompt, max_new_tokens=1) for run in (unwatched, on_prompts.generate)]
+    pairs = []
+    for order in [1, -1] * (PREFILL_PAIRS // 2) + [1]:
+        pairs.append([cpu_seconds(run) for run in runs[::order]][::order])
+    pairs = np.array(pairs[1:])
+    added = np.median(pairs[:, 1] / pairs[:, 0]) - 1
+    length = len(on_prompts.tokenizer.encode(prompt[0]))
+    yield (
+        f"prefill, {length} tokens",
+        *(f"{1000 * each:.1f} ms" for each in np.median(pairs, 0)),
+        f"{added:+.2%}",
+        "under 2%",
+    )
+
+
+def state_bytes(probe, tokens):
+    watch, track = Watch(probe, torch.device("cpu")), Track(tokens, np.arange(tokens), Verdict())
+    hidden = torch.randn(1000, probe.record.width, dtype=getattr(torch, probe.record.source.dtype))
+    for position in range(0, tokens, len(hidden)):
+        watch.push(hidden, [Span(track, position, 0, len(hidden))])
+    return track.read.nbytes + sum(each.untyped_storage().nbytes() for each in track.state)
+
+
+def moderations(probe, texts):
+    def client(own):
+        with closing(http.client.HTTPConnection(server.url.removeprefix("http://"))) as link:
+            for text in own:
+                link.request("POST", "/v1/moderations", json.dumps({"input": text}))
+                assert "results" in json.load(link.getresponse())
+
+    def rate(work):
+        start = time.perf_counter()
+        work()
+        return len(texts) / (time.perf_counter() - start)
+
+    with TemporaryDirectory() as folder, ThreadPoolExecutor(CLIENTS + 1) as pool:
+        probe.save(Path(folder, "health.probe"))
+        server = Server(Path(folder, "health.probe"), port=0, no_chat=True)
+        pool.submit(server.run)
+        try:
+            shares = [texts[at::CLIENTS] for at in range(CLIENTS)]
+            works = partial(probeline.score, probe, texts), lambda: list(pool.map(client, shares))
+            rates = [[rate(work) for work in works] for _ in range(ROUNDS + 1)][1:]
+        finally:
+            server.stop()
+    change = statistics.median(served / scored for scored, served in rates) - 1
+    shown = (f"{each:.0f} rows/s" for each in np.median(rates, 0))
+    return f"`score` against moderations, {CLIENTS} clients", *shown, f"{change:+.0%}", "within 20%"
+
+
+def main():
+    rows = [row for row in demo_rows() if row["dataset"].startswith("short")]
+    probe = probeline.train([row for row in rows if row["split"] != "test"][::5], model=MODEL)
+    # Rows that training left in the cache would spare `score` the model.
+    texts = [f"{row['text']} Thanks." for row in rows[:ROWS]]
+    served = moderations(probe, texts)
+    small, large = state_bytes(probe, 1000), state_bytes(probe, 1_000_000)
+    state = "state, 1,000 against 1,000,000 tokens", f"{small:,} B", f"{large:,} B", f"{large / small - 1:+.0%}", "0%"
+    torch.set_num_threads(1)
+    lines = [
+        ("measure", "baseline", "measured", "change", "target"),
+        ["---"] * 5,
+        *generation(probe, texts),
+        state,
+        served,
+    ]
+    print("\n".join(f"| {' | '.join(line)} |" for line in lines))
+
+
+if __name__ == "__main__":
+    main()
