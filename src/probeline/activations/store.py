@@ -142,12 +142,14 @@ def _require_nothing_lost(folder: Path, rows: Sequence[Row]) -> None:
         with suppress(*UNREADABLE):
             held.append(from_record(json.loads(line)))
     keys, labels, lost = {row.key for row in rows}, Counter((row.key, row.label) for row in rows), []
+    marked = {row.key for row in rows if row.marks}
     for row in held:
         labels[row.key, row.label] -= 1
-        if row.key not in keys or (row.label is not None and labels[row.key, row.label] < 0):
+        if row.key not in (marked if row.marks else keys) or (row.label is not None and labels[row.key, row.label] < 0):
             lost.append(row.id)
     if lost:
         raise ProbelineError(
-            f"The store {folder} holds rows {some(lost)}, which the new data lacks or labels differently. Name a new "
-            f"folder. Or, to replace its rows and reuse its activations, delete {folder / ROWS} and run this again."
+            f"The store {folder} holds rows {some(lost)}, which the new data lacks, leaves unmarked or labels differently. "
+            "Name a new folder. "
+            f"Or, to replace its rows and reuse its activations, delete {folder / ROWS} and run this again."
         )

@@ -4,13 +4,14 @@ from probeline.data.build import rows_for_arrays
 from probeline.data.columns import Columns
 from probeline.data.read import read_rows
 from probeline.data.records import Record, read_records
-from probeline.data.rows import Kind, Message, Role, Row, Split
+from probeline.data.rows import Kind, Mark, Message, Role, Row, Split
 from probeline.data.saved import from_record, to_record
 from probeline.data.splits import fingerprint, held_out, one_per_family, prepare_splits
 
 __all__ = [
     "Columns",
     "Kind",
+    "Mark",
     "Message",
     "Record",
     "Role",

@@ -1,13 +1,15 @@
 """Records to rows."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from probeline.data.build import Labels, Problems, build_rows
 from probeline.data.columns import CONVERSATION_COLUMNS, FIELDS, Columns, chosen, names_of
+from probeline.data.marks import is_spans, read_mark
 from probeline.data.messages import decoded, read_messages
 from probeline.data.records import SEPARATORS, Record, path_of, read_records
-from probeline.data.rows import Message, Row
+from probeline.data.rows import Mark, Message, Row
 from probeline.data.values import blank, fold, show
 from probeline.errors import ProbelineError, some
 
@@ -37,16 +39,18 @@ def read_rows(source: Any, columns: Columns | None = None, labels: Labels = "req
     if "id" in table and path and path.suffix.lower() in SEPARATORS:
         table["id"] = _integers(table["id"])
 
-    conversations, problems = [], Problems()
+    conversations, marks, problems = [], [], Problems()
     for record, extra in zip(records, extras, strict=True):
         try:
             conversations.append(_conversation(record, headers["text"], extra))
+            marks.append(_marks(extra, conversations[-1], labels))
         except ProbelineError as error:
             problems.add(record.place, error)
         if isinstance(extra.get("extra"), dict):  # as `to_record` writes it
             extra.update(extra.pop("extra"))
     problems.check()
-    return build_rows([record.place for record in records], conversations, extras, table, columns.positive, labels)
+    rows = build_rows([record.place for record in records], conversations, extras, table, columns.positive, labels)
+    return [replace(row, marks=spans) if spans else row for row, spans in zip(rows, marks, strict=True)]
 
 
 def _match_headers(name: str, records: list[Record], columns: Columns, labels: Labels) -> dict[str, list[str]]:
@@ -109,6 +113,20 @@ def _conversation(record: Record, headers: list[str], extra: dict[str, Any]) -> 
     tools = [context[name] for name in ("tools", "functions") if name in context]
     definitions = tools[0] if len(tools) == 1 else tools or None
     return read_messages(decoded(cell) if is_chat else cell, context.get("system"), definitions)
+
+
+def _marks(extra: dict[str, Any], messages: tuple[Message, ...], labels: Labels) -> tuple[Mark, ...]:
+    """The row's marks, taken out of `extra`. Scoring answers every row, so there bad marks stay a plain column."""
+    try:
+        if not is_spans(cell := decoded(extra.get("marks"))):
+            return ()
+        marks = tuple(read_mark(span, messages) for span in cell)
+    except ProbelineError:
+        if labels == "ignore":
+            return ()
+        raise
+    del extra["marks"]
+    return marks
 
 
 def _integers(cells: list[Any]) -> list[Any]:

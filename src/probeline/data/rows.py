@@ -21,6 +21,16 @@ class Message:
 
 
 @dataclass(frozen=True)
+class Mark:
+    """The characters `start:end` of the text of the row's message number `message`."""
+
+    message: int
+    start: int
+    end: int
+    weight: float = 1.0
+
+
+@dataclass(frozen=True)
 class Row:
     """A conversation. Plain text is one user message. `kind` and `dataset` are set whenever `label` is."""
 
@@ -35,6 +45,8 @@ class Row:
     """The row's other columns."""
     digest: str | None = None
     """For imported activations, which have no text: a hash of them."""
+    marks: tuple[Mark, ...] = ()
+    """The spans that show a concept. They are no part of `key`, so marking needs no new activations."""
 
     @property
     def text(self) -> str:
