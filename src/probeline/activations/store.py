@@ -149,7 +149,7 @@ def _require_nothing_lost(folder: Path, rows: Sequence[Row]) -> None:
             lost.append(row.id)
     if lost:
         raise ProbelineError(
-            f"The store {folder} holds rows {some(lost)}, which the new data lacks, leaves unmarked or labels differently. "
-            "Name a new folder. "
-            f"Or, to replace its rows and reuse its activations, delete {folder / ROWS} and run this again."
+            f"The store {folder} holds rows {some(lost)}, which the new data lacks, leaves unmarked or labels "
+            "differently. Name a new folder. Or, to replace its rows and reuse its activations, "
+            f"delete {folder / ROWS} and run this again."
         )
