@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from importlib.resources import files
 from typing import Any, TypeVar
 
+from probeline.data import filler
 from probeline.data.rows import Kind, Split
 
 Record = dict[str, Any]
@@ -44,8 +45,8 @@ def _short_rows(rng: random.Random) -> list[Record]:
 
 def _dialogue_rows(short: list[Record], rng: random.Random) -> Iterator[Record]:
     """Each dialogue appears once with a positive and once with a hard negative, so it tells nothing."""
-    exchanges = _deal([[line.split(" | ")] for line in _read("exchanges")], rng)
-    replies = _read("replies")
+    exchanges = _deal([[exchange] for exchange in filler.exchanges()], rng)
+    replies = filler.replies()
     for split, count in DIALOGUES.items():
         for number, pair in enumerate(_pairs(short, split, "hard_negative", count, rng)):
             first, second = rng.sample(exchanges[split], 2)
@@ -61,9 +62,9 @@ def _dialogue_rows(short: list[Record], rng: random.Random) -> Iterator[Record]:
 
 def _long_rows(short: list[Record], rng: random.Random) -> Iterator[Record]:
     """Each document appears once with a positive and once with a benign request, at the same place."""
-    filler = _read("filler", separator="\n\n")
+    pool = filler.paragraphs()
     for pair in _pairs(short, "test", "benign", LONG_ROWS, rng):
-        paragraphs = rng.sample(filler, LONG_PARAGRAPHS)
+        paragraphs = rng.sample(pool, LONG_PARAGRAPHS)
         place = rng.randrange(1, LONG_PARAGRAPHS)
         for dataset, request in zip(("long_positive", "long_benign"), pair, strict=True):
             text = "\n\n".join([*paragraphs[:place], request["text"], *paragraphs[place:]])
@@ -96,6 +97,6 @@ def _deal(groups: list[list[Item]], rng: random.Random) -> dict[Split, list[Item
     return dealt
 
 
-def _read(name: str, separator: str = "\n") -> list[str]:
+def _read(name: str) -> list[str]:
     text = (files("probeline.demo") / "text" / f"{name}.txt").read_text(encoding="utf-8")
-    return text.strip().split(separator)
+    return text.strip().split("\n")
