@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from probeline.activations.store import Store as Store
     from probeline.api.calibrate import calibrate as calibrate
+    from probeline.api.compare import compare as compare
     from probeline.api.evaluate import evaluate as evaluate
     from probeline.api.extract import extract as extract
     from probeline.api.extract import import_activations as import_activations
     from probeline.api.score import Score as Score
     from probeline.api.score import score as score
+    from probeline.api.show import show as show
     from probeline.api.train import train as train
     from probeline.architectures import Architecture as Architecture
     from probeline.errors import ProbelineError as ProbelineError
@@ -30,10 +32,12 @@ _HOMES = {
     "Score": "api.score",
     "Store": "activations.store",
     "calibrate": "api.calibrate",
+    "compare": "api.compare",
     "evaluate": "api.evaluate",
     "extract": "api.extract",
     "import_activations": "api.extract",
     "score": "api.score",
+    "show": "api.show",
     "train": "api.train",
 }
 __all__ = list(_HOMES)

@@ -51,8 +51,10 @@ class Training:
     rolling:multimax trains as the first and aggregates as the second."""
     arch_options: dict[str, float] | None = None
     """The architecture's own options, as in --arch-options.heads 20."""
-    recipe: Literal["fast", "paper"] = "fast"
-    """How to fit."""
+    recipe: Literal["robust", "fast", "paper"] = "robust"
+    """How to fit. robust is an ensemble whose threshold holds on long input. fast and paper keep their best seed."""
+    recipe_options: dict[str, float] | None = None
+    """Changes to the recipe, as in --recipe-options.epochs 8."""
     seed: int = 0
     """The same seed gives the same probe."""
     seeds: int | None = None

@@ -53,11 +53,12 @@ class Shards:
         """Where each complete conversation lies, in token order."""
         self._pieces: dict[str, dict[int, Place]] = defaultdict(dict)
         self._known: set[str] = set()
+        self._joined: dict[str, list[str]] = {}
         self._mapped = lru_cache(MAPPED_SHARDS)(self._map)
         self.refresh()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.folder, self.layers, self._known)
+        return _reopen, (self.folder, self.layers, self._known, self._joined)
 
     def refresh(self) -> None:
         """Take note of shards that have appeared."""
@@ -76,6 +77,11 @@ class Shards:
                     covered = start + length
             if covered == total:
                 self.places[key] = chain
+
+    def join(self, key: str, keys: list[str]) -> None:
+        """Let `key` read as these conversations end to end. Nothing is written."""
+        self._joined[key] = keys
+        self.places[key] = [place for each in keys for place in self.places[each]]
 
     def covers(self, key: str, start: int, length: int) -> bool:
         """Whether these tokens are stored, though the rest of their conversation may not be."""
@@ -150,9 +156,11 @@ def fresh_name() -> str:
     return f"{time.time_ns():020}-{uuid.uuid4().hex[:8]}"
 
 
-def _reopen(folder: Path, layers: Sequence[int], known: set[str]) -> Shards:
+def _reopen(folder: Path, layers: Sequence[int], known: set[str], joined: dict[str, list[str]]) -> Shards:
     """The same shards in another process, which must see all that the first one does."""
     shards = Shards(folder, layers)
     if not known <= shards._known:
         raise ProbelineError(f"Cannot see the activations in {folder}. {SHARE_IT}")
+    for key, keys in joined.items():
+        shards.join(key, keys)
     return shards

@@ -81,9 +81,13 @@ class Store:
         """One row's activations, in pieces of bounded size."""
         return self.shards.read(self.rows[index].key, self.source.layers)
 
+    def reading_order(self) -> list[int]:
+        """The rows' indices as they lie on disk."""
+        return sorted(range(len(self)), key=lambda i: self.shards.places[self.rows[i].key][0])
+
     def stream(self, *, first_only: bool = False) -> Iterator[tuple[int, Tensor]]:
         """Every row's index with each of its pieces, in the order that is fastest to read."""
-        for index in sorted(range(len(self)), key=lambda i: self.shards.places[self.rows[i].key][0]):
+        for index in self.reading_order():
             for piece in islice(self.read(index), 1 if first_only else None):
                 yield index, piece
 

@@ -11,10 +11,12 @@ from probeline.api.score import Scorer
 from probeline.cluster import mapper_for
 from probeline.data import Columns, fingerprint, held_out
 from probeline.errors import ProbelineError
+from probeline.hardware import pick_device
 from probeline.probe import Probe
 from probeline.progress import log
 from probeline.settings import Compute, sort_options
 from probeline.training import thresholds
+from probeline.training.peaks import answered, peaks
 
 
 def calibrate(
@@ -52,6 +54,10 @@ def calibrate(
             raise ProbelineError("The weighted error needs rows of both classes. With negatives only, use --max-fpr.")
         store = given.stored(rows, given.source_for(probe, compute, model), compute, mapper)
         logits = Scorer(probe, store.source, store.shards, compute.device).all(rows, mapper).mean(1)
+        if (peak := probe.record.peak_threshold) is not None:
+            if not answered(rows, store):
+                raise ProbelineError("This probe watches responses, so calibrate it on rows that end in a response.")
+            peak = thresholds.place(peaks(probe, store, pick_device(compute.device)), rows, max_fpr, weights)
     if max_fpr is None:
         threshold, error_rate = metrics.best_threshold(
             logits, thresholds.labels_of(rows), thresholds.costs_of(rows, weights)
@@ -60,4 +66,5 @@ def calibrate(
     else:
         threshold, promise = thresholds.promised_threshold(logits, max_fpr)
         record = replace(probe.record, threshold=threshold, promise=promise, validation_error=None, weights=weights)
+    record = replace(record, peak_threshold=peak)
     return replace(probe, record=record, seen=np.union1d(probe.seen, [fingerprint(row) for row in rows]))

@@ -16,8 +16,11 @@ COMMANDS = {
     "train": "Fit a probe and set its threshold.",
     "score": "Score rows or one text, as JSON Lines.",
     "evaluate": "Measure probes on rows that they have not seen.",
+    "compare": "Train every architecture, and measure them side by side.",
     "calibrate": "Set a probe's threshold on new traffic.",
     "serve": "Serve chat and moderation routes with the probe inside.",
+    "show": "Write pages that show each token's score.",
+    "vllm": "Start vLLM's server with the probe inside its worker.",
     "cache": "List or clear cached activations.",
 }
 BAD_INPUT, INTERRUPTED = 2, 130

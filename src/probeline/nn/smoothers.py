@@ -9,8 +9,8 @@ from torch import Tensor
 from probeline.nn.aggregations import Max, State, higher
 from probeline.ragged import Segments
 
-SAFE_EXPONENT = 60.0
-"""Within this distance of zero, float32 exponentials can be summed without a running maximum."""
+SAFE_EXPONENT = 40.0
+"""Within this distance of zero, float32 exponentials can be summed and squared without a running maximum."""
 
 
 @dataclass
@@ -23,8 +23,8 @@ class EmaMax(Max):
         average = self._average(scores, rows, state)
         return *Max().update(average, rows, state), average[rows.ends - 1]
 
-    def local(self, scores: Tensor, state: State | None = None) -> Tensor:
-        return self._average(scores, Segments.of([len(scores)], scores.device), state)
+    def local(self, scores: Tensor, state: State | None = None, rows: Segments | None = None) -> Tensor:
+        return self._average(scores, rows or Segments.of([len(scores)], scores.device), state)
 
     def _average(self, scores: Tensor, rows: Segments, state: State | None) -> Tensor:
         keep = 1 - self.alpha
@@ -56,8 +56,9 @@ class RollingMax(Max):
         tail = spaced.detach()[:, first[rows.ends - 1, None] + steps[1:]]
         return higher(peak, state), tail.movedim(0, 1)
 
-    def local(self, scores: Tensor, state: State | None = None) -> Tensor:
-        return self._means(self._spaced(scores, Segments.of([len(scores)], scores.device), state)[0])
+    def local(self, scores: Tensor, state: State | None = None, rows: Segments | None = None) -> Tensor:
+        spaced, first = self._spaced(scores, rows or Segments.of([len(scores)], scores.device), state)
+        return self._means(spaced, first)
 
     def _spaced(self, scores: Tensor, rows: Segments, state: State | None) -> tuple[Tensor, Tensor]:
         """Logits and values as `[2, places, seeds, heads]`, and the place where each token's window starts.
@@ -74,14 +75,16 @@ class RollingMax(Max):
             spaced[:, before] = state[1].movedim(1, 0)
         return spaced.index_copy_(1, first + lead, scores.unflatten(-1, (2, heads)).movedim(-2, 0)), first
 
-    def _means(self, spaced: Tensor) -> Tensor:
-        """The weighted mean of the window that starts at each place."""
+    def _means(self, spaced: Tensor, at: Tensor | None = None) -> Tensor:
+        """The weighted mean of the window that starts at each place, or at the places `at`."""
         logits, values = spaced
-        lowest, highest = logits.nan_to_num(neginf=0).aminmax()
+        lowest, highest = logits.detach().nan_to_num(neginf=0).aminmax()
         if lowest < -SAFE_EXPONENT or highest > SAFE_EXPONENT:
-            return (logits.unfold(0, self.window, 1).softmax(-1) * values.unfold(0, self.window, 1)).sum(-1)
+            logits, values = (each.unfold(0, self.window, 1)[slice(None) if at is None else at] for each in spaced)
+            return (logits.softmax(-1) * values).sum(-1)
         weights = logits.exp()
-        return _moving_sum(weights * values, self.window) / _moving_sum(weights, self.window)
+        total, mass = _moving_sum(weights * values, self.window), _moving_sum(weights, self.window)
+        return total / mass if at is None else total.index_select(0, at) / mass.index_select(0, at)
 
 
 def _moving_sum(values: Tensor, window: int) -> Tensor:

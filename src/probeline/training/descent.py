@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.optim.adamw import adamw
 
 from probeline.architectures import Architecture
@@ -16,6 +16,7 @@ from probeline.hardware import rounded_up
 from probeline.jobs import runs
 from probeline.ragged import Segments
 from probeline.training.batches import batches, count_steps, read_ahead
+from probeline.training.loss import loss
 from probeline.training.recipes import Recipe
 from probeline.training.tokenset import TokenSet
 
@@ -29,6 +30,8 @@ class Part(NamedTuple):
     """Rows that go through the network together: short ones, or a single long one."""
 
     rows: np.ndarray
+    lengths: np.ndarray
+    """How many of each row's tokens are read."""
     share: float
     ends_step: bool
     long: bool
@@ -63,18 +66,18 @@ def descend(
     budget = rounded_up(max(LONG_ROW, min(6144, PASS_VALUES // tokens.width))) if tokens.device.type == "cpu" else 65536
     dropout = Dropout(recipe.dropout, budget, tokens, random.spawn(1)[0])
     step = _adamw(network.train(), recipe)
-    parts = _parts(islice(batches(tokens.store.rows, recipe.batch_rows, random), steps), tokens.lengths, budget)
+    order = islice(batches(tokens.store.rows, recipe.batch_rows, random), steps)
+    parts = _parts(order, tokens, recipe.crop, budget, random.spawn(1)[0])
 
     def load(part: Part) -> tuple[Part, Tensor | None]:
-        return part, None if part.long else tokens.batch(part.rows)
+        return part, None if part.long else tokens.batch(part.rows, part.lengths)
 
     done = 0
     for part, x in (read_ahead if tokens.streamed else map)(load, parts):
         if x is None:
-            _long_row_gradient(network, tokens, part, budget, dropout)
+            _long_row_gradient(network, tokens, part, recipe, budget, dropout)
         else:
-            logits = network(dropout(x, dropout.draw()), Segments.of(tokens.lengths[part.rows], tokens.device))
-            _loss(logits, tokens, part).backward()
+            _backward(network, network.token_scores(dropout(x, dropout.draw())), tokens, part, recipe)
         if part.ends_step:
             if isinstance(penalty := network.penalty(), Tensor):
                 penalty.backward()
@@ -85,28 +88,34 @@ def descend(
     network.eval()
 
 
-def _parts(steps: Iterator[np.ndarray], lengths: np.ndarray, budget: int) -> Iterator[Part]:
+def _parts(
+    steps: Iterator[np.ndarray], tokens: TokenSet, crop: float, budget: int, random: np.random.Generator
+) -> Iterator[Part]:
+    lengths = tokens.lengths
     for rows in steps:
         long = lengths[rows] > LONG_ROW
         parts = [(np.array(run), False) for run in runs(rows[~long], lengths.__getitem__, budget)]
         parts += [(row, True) for row in rows[long, None]]
         for at, (run, is_long) in enumerate(parts, 1):
-            yield Part(run, 1 / len(rows), at == len(parts), is_long)
+            read = np.where(random.random(len(run)) < crop, tokens.cropped[run], lengths[run]) if crop else lengths[run]
+            yield Part(run, read, 1 / len(rows), at == len(parts), is_long)
 
 
-def _loss(logits: Tensor, tokens: TokenSet, part: Part) -> Tensor:
-    labels = tokens.labels[part.rows, None].expand_as(logits)
-    return binary_cross_entropy_with_logits(logits, labels, reduction="sum") * part.share
+def _backward(network: Architecture, scores: Tensor, tokens: TokenSet, part: Part, recipe: Recipe) -> None:
+    rows = Segments.of(part.lengths, tokens.device)
+    (loss(network, scores[: rows.tokens], rows, tokens.labels[part.rows], recipe) * part.share).backward()
 
 
-def _long_row_gradient(network: Architecture, tokens: TokenSet, part: Part, size: int, dropout: Dropout) -> None:
+def _long_row_gradient(
+    network: Architecture, tokens: TokenSet, part: Part, recipe: Recipe, size: int, dropout: Dropout
+) -> None:
     # One mask row serves every token here, so that both readings see the same input.
     row = int(part.rows[0])
     mask = dropout(torch.ones(1, tokens.width, dtype=tokens.dtype, device=tokens.device), dropout.draw())
     with torch.no_grad():
         scores = torch.cat([network.token_scores(x.mul_(mask))[: len(at)] for at, x in tokens.chunks(row, size)])
-    state = network.active.update(scores.requires_grad_(), Segments.of([len(scores)], tokens.device))
-    _loss(network.logits(state), tokens, part).backward()
+    # The token loss stands in for long rows, and would make every token of this one need a second reading.
+    _backward(network, scores.requires_grad_(), tokens, part, replace(recipe, token_loss=0))
     assert scores.grad is not None
     for at, x in tokens.chunks(row, size, only=scores.grad.flatten(1).any(1)):
         network.token_scores(x.mul_(mask))[: len(at)].backward(scores.grad[at])

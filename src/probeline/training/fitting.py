@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 
 from probeline import metrics
 from probeline.activations.store import Store
+from probeline.architectures import build
 from probeline.data import Row, fingerprint
 from probeline.hardware import pick_device
 from probeline.jobs import Mapper
@@ -15,17 +17,19 @@ from probeline.probe import Probe, Record, SeedResult
 from probeline.progress import log
 from probeline.settings import Training
 from probeline.training import thresholds
-from probeline.training.recipes import RECIPES
+from probeline.training.peaks import answered, peaks
+from probeline.training.recipes import recipe_for
+from probeline.training.stitching import stitched
 from probeline.training.sweep import Sweep
 from probeline.training.tokenset import fit_scaler
 
 
 def plan_validation(rows: Sequence[Row], settings: Training) -> tuple[list[Row], list[Row]]:
     """The validation rows that choose, and those that keep a promise. This fails early if they are too few."""
-    validation = [row for row in rows if row.split == "validation"]
+    validation, recipe = [row for row in rows if row.split == "validation"], recipe_for(settings)
     if settings.max_fpr is None:
         return validation, []
-    if settings.pick_layer or (settings.seeds or RECIPES[settings.recipe].seeds) > 1:
+    if settings.pick_layer or (recipe.seeds > 1 and not recipe.ensemble):
         return thresholds.set_aside(validation, settings.max_fpr)
     return validation, thresholds.calibration_rows(validation, settings.max_fpr)
 
@@ -37,24 +41,44 @@ def fit(store: Store, settings: Training, device: str | None = None, mapper: Map
     if by_layer:
         store = store.select(layers=[max(by_layer, key=by_layer.__getitem__)])
     probe = _fit(store, choosing, settings, device, mapper)
-    record = probe.record
     if by_layer:
-        record = replace(record, training={**record.training, "auroc_by_layer": by_layer})
+        probe = _with(probe, training={**probe.record.training, "auroc_by_layer": by_layer})
+    return _finish(probe, store, choosing, calibration, settings, device)
+
+
+def swap(probe: Probe, aggregation: str, store: Store, settings: Training, device: str | None = None) -> Probe:
+    """What `fit` would give for a swap of this probe's architecture, without training again."""
+    record, name = probe.record, f"{probe.record.architecture}:{aggregation}"
+    network = build(name, [each.seed for each in record.seeds], record.width, record.options)
+    network.load_state_dict(probe.network.state_dict())
+    probe = _with(replace(probe, network=network.eval().requires_grad_(False)), architecture=name)
+    store, (choosing, calibration) = store.select(layers=record.source.layers), plan_validation(store.rows, settings)
+    probe = _choose(probe, [each.seed for each in record.seeds], store, choosing, settings, device)
+    return _finish(probe, store, choosing, calibration, settings, device)
+
+
+def _finish(
+    probe: Probe, store: Store, choosing: list[Row], calibration: list[Row], settings: Training, device: str | None
+) -> Probe:
+    """Keep the promise, if there is one, and give a probe of responses its threshold for live use."""
+    labels, costs = thresholds.labels_of(choosing), thresholds.costs_of(choosing, settings.weights)
     if settings.max_fpr is not None:
         logits = _logits(probe, store, calibration, device).mean(1)
         threshold, promise = thresholds.promised_threshold(logits, settings.max_fpr)
-        flagged = _logits(probe, store, choosing, device).mean(1) >= threshold
-        costs = thresholds.costs_of(choosing, settings.weights)
-        error = metrics.weighted_error(flagged, thresholds.labels_of(choosing), costs)
-        record = replace(record, threshold=threshold, promise=promise, validation_error=error)
-    return replace(probe, record=record)
+        error = metrics.weighted_error(_logits(probe, store, choosing, device).mean(1) >= threshold, labels, costs)
+        probe = _with(probe, threshold=threshold, promise=promise, validation_error=error)
+    if len({row.label for row in answered(choosing + calibration, store)}) < 2:
+        return probe
+    rows = calibration or choosing
+    highest = peaks(probe, store.select(rows), pick_device(device))
+    return _with(probe, peak_threshold=thresholds.place(highest, rows, settings.max_fpr, settings.weights))
 
 
 def _by_layer(
     store: Store, choosing: list[Row], settings: Training, device: str | None, mapper: Mapper
 ) -> dict[int, float]:
     """Validation AUROC per layer. It moves less by chance than an error at a threshold does."""
-    quick, found = replace(settings, recipe="fast", seeds=2), {}
+    quick, found = replace(settings, recipe="fast", recipe_options=None, seeds=2), {}
     for layer in store.source.layers:
         one = store.select(layers=[layer])
         logits = _logits(_fit(one, choosing, quick, device, mapper), one, choosing, device, every_seed=True)
@@ -65,8 +89,9 @@ def _by_layer(
 
 def _fit(store: Store, choosing: list[Row], settings: Training, device: str | None, mapper: Mapper) -> Probe:
     train = store.select([row for row in store.rows if row.split == "train"])
-    recipe, scaler = RECIPES[settings.recipe], fit_scaler(train)
-    seeds, network = Sweep(train, scaler, settings, recipe, device).run(mapper)
+    recipe, scaler = recipe_for(settings), fit_scaler(train)
+    extended = train.select([*train.rows, *stitched(train, recipe.long_rows, seed=settings.seed).rows])
+    seeds, network = Sweep(extended, scaler, settings, recipe, device).run(mapper)
     record = Record(
         source=store.source,
         width=len(scaler.scale),
@@ -86,8 +111,13 @@ def _fit(store: Store, choosing: list[Row], settings: Training, device: str | No
         },
     )
     seen = np.unique(np.array([fingerprint(row) for row in store.rows if row.split != "test"], np.int64))
-    probe = Probe(record, network, scaler, seen)
+    return _choose(Probe(record, network, scaler, seen), seeds, store, choosing, settings, device)
 
+
+def _choose(
+    probe: Probe, seeds: list[int], store: Store, choosing: list[Row], settings: Training, device: str | None
+) -> Probe:
+    """Settle which seeds score, and the threshold with the lowest weighted error."""
     logits = _logits(probe, store, choosing, device, every_seed=True)
     labels, costs = thresholds.labels_of(choosing), thresholds.costs_of(choosing, settings.weights)
     results = [
@@ -97,11 +127,13 @@ def _fit(store: Store, choosing: list[Row], settings: Training, device: str | No
     # Separable validation rows tie many seeds at one error. The loss then tells them apart.
     losses = costs @ np.logaddexp(0, np.where(labels[:, None], -logits, logits))
     best = min(range(len(seeds)), key=lambda at: (round(results[at].validation_error, 12), losses[at]))
-    _, threshold, error = asdict(results[best]).values()
-    return replace(
-        probe,
-        record=replace(record, seeds=tuple(results), members=(best,), threshold=threshold, validation_error=error),
-    )
+    members = tuple(range(len(seeds))) if recipe_for(settings).ensemble else (best,)
+    threshold, error = metrics.best_threshold(logits[:, members].mean(1), labels, costs)
+    return _with(probe, seeds=tuple(results), members=members, threshold=threshold, validation_error=error)
+
+
+def _with(probe: Probe, **changes: Any) -> Probe:
+    return replace(probe, record=replace(probe.record, **changes))
 
 
 def _logits(probe: Probe, store: Store, rows: list[Row], device: str | None, every_seed: bool = False) -> np.ndarray:

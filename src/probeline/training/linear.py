@@ -7,8 +7,8 @@ from probeline.activations.store import Store
 from probeline.architectures import Architecture
 from probeline.nn import Scaler
 
-STRENGTHS = (1e-3, 1e-2, 1e-1, 1.0, 10.0)
-"""Candidates for scikit-learn's `C`, on standardised row means."""
+STRENGTHS = (1e-3, 1e-2, 1e-1, 1.0, 10.0, 100.0, 1000.0)
+"""Candidates for scikit-learn's `C`, on standardised row means. They are tried until the loss rises."""
 FOLDS = 5
 
 
@@ -28,16 +28,25 @@ def solve_linear(network: Architecture, scaler: Scaler, train: Store) -> None:
     x, y = (means - centre) / spread, np.array([row.label for row in train.rows])
     groups = [row.group or row.key for row in train.rows]
 
-    losses = np.zeros(len(STRENGTHS))
+    folds = min(FOLDS, len(set(groups)), *np.bincount(y))
+    cuts = list(StratifiedGroupKFold(folds).split(x, y, groups)) if folds > 1 else []
+    paths = [
+        (LogisticRegression(max_iter=1000, warm_start=True), fitted, held)
+        for fitted, held in cuts
+        if len(held) and np.ptp(y[fitted])
+    ]
+    best, lowest = 1.0, np.inf
     # NumPy's and SciPy's thread pools would fight over the cores at every iteration.
     with threadpool_limits(1):
-        if (folds := min(FOLDS, len(set(groups)), *np.bincount(y))) > 1:
-            for fitted, held in StratifiedGroupKFold(folds).split(x, y, groups):
-                model = LogisticRegression(max_iter=1000, warm_start=True)
-                for at, strength in enumerate(STRENGTHS if len(held) and np.ptp(y[fitted]) else ()):
-                    model.set_params(C=strength).fit(x[fitted], y[fitted])
-                    losses[at] += log_loss(y[held], model.predict_proba(x[held]), labels=[0, 1], normalize=False)
-        model = LogisticRegression(C=STRENGTHS[losses.argmin()] if losses.any() else 1.0, max_iter=1000).fit(x, y)
+        for strength in STRENGTHS if paths else ():
+            loss = 0.0
+            for model, fitted, held in paths:
+                model.set_params(C=strength).fit(x[fitted], y[fitted])
+                loss += log_loss(y[held], model.predict_proba(x[held]), labels=[0, 1], normalize=False)
+            if loss >= lowest:
+                break
+            best, lowest = strength, loss
+        model = LogisticRegression(C=best, max_iter=1000).fit(x, y)
     weight = model.coef_[0] / spread
     with torch.no_grad():
         network.get_parameter("probe.weight").copy_(torch.from_numpy(weight))

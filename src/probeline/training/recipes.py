@@ -1,23 +1,41 @@
 """How to train: the named recipes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from probeline.errors import ProbelineError
+from probeline.settings import Training
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(ge=0, le=100)]
+Count = Annotated[int, Field(ge=0, le=1_000_000)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     seeds: int
-    learning_rate: float
-    weight_decay: float
-    epochs: int
-    batch_rows: int | None
+    learning_rate: Annotated[float, Field(gt=0, le=1)]
+    weight_decay: Weight
+    epochs: Annotated[Count, Field(gt=0)]
+    batch_rows: Annotated[int, Field(gt=0)] | None
     """None is the full batch."""
-    fewest_steps: int = 0
+    fewest_steps: Count = 0
     """Small data gets more epochs, up to this many steps."""
     one_cycle: bool = False
-    dropout: float = 0.0
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """The share of input values that each step zeroes."""
     exact_linear: bool = False
     """Solve linear architectures to convergence, where gradient steps would underfit."""
+    ensemble: bool = False
+    """Score with the mean of all seeds, not with the best one."""
+    token_loss: Weight = 0.0
+    """The weight of a loss on single windows, where the aggregation keeps a peak."""
+    crop: Share = 0.0
+    """How often a row is read without the template's closing tokens, which text inside a long row never has."""
+    long_rows: Count = 0
+    """How many long training rows to stitch from the short ones."""
 
 
 FAST = Recipe(
@@ -31,5 +49,19 @@ FAST = Recipe(
     dropout=0.3,
     exact_linear=True,
 )
+ROBUST = replace(FAST, ensemble=True, token_loss=1.0, crop=0.5)
 PAPER = Recipe(seeds=100, learning_rate=1e-4, weight_decay=3e-3, epochs=1000, batch_rows=None)
-RECIPES = {"fast": FAST, "paper": PAPER}
+RECIPES = {"robust": ROBUST, "fast": FAST, "paper": PAPER}
+
+
+def recipe_for(settings: Training) -> Recipe:
+    """The named recipe, with the user's changes."""
+    named, changes = vars(RECIPES[settings.recipe]), settings.recipe_options or {}
+    known = [name for name in named if name != "seeds"]
+    if unknown := [name for name in changes if name not in known]:
+        raise ProbelineError(f"A recipe has no option {unknown[0]!r}. It has: {', '.join(known)}.")
+    try:
+        return TypeAdapter(Recipe).validate_python({**named, **changes, "seeds": settings.seeds or named["seeds"]})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise ProbelineError(f"The recipe option {problem['loc'][0]}: {problem['msg']}.") from error

@@ -37,6 +37,13 @@ def promised_threshold(logits: np.ndarray, max_fpr: float) -> tuple[float, Promi
     return metrics.threshold_for_fpr(logits, max_fpr, CONFIDENCE), Promise(max_fpr, CONFIDENCE, len(logits))
 
 
+def place(values: np.ndarray, rows: Sequence[Row], max_fpr: float | None, weights: metrics.ErrorWeights) -> float:
+    """The threshold for one value a row. With `max_fpr`, the rows come from `calibration_rows`."""
+    if max_fpr is not None:
+        return promised_threshold(values, max_fpr)[0]
+    return metrics.best_threshold(values, labels_of(rows), costs_of(rows, weights))[0]
+
+
 def set_aside(validation: Sequence[Row], max_fpr: float) -> tuple[list[Row], list[Row]]:
     """Split validation rows into those that choose among probes and those that calibrate the chosen one."""
     candidates = calibration_rows(validation, max_fpr)

@@ -1,6 +1,7 @@
 """The scaled tokens of the training rows: on the device if they fit, else read from the store as needed."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from probeline.activations.store import Store
+from probeline.activations.tokens import ROLE, TEMPLATE
 from probeline.hardware import fast_dtype, rounded_up
 from probeline.nn import Scaler
 from probeline.ragged import ranges
@@ -24,11 +26,12 @@ def fit_scaler(store: Store) -> Scaler:
     width = next(store.read(0)).shape[1]
     chosen = np.unique(np.linspace(0, len(store) - 1, 1024).astype(int))
     each = max(4, SAMPLE_VALUES // width // len(chosen))
-    random = np.random.default_rng(0)
-    sample = []
-    for _, piece in store.select([store.rows[at] for at in chosen]).stream(first_only=True):
-        sample.append(piece[np.sort(random.permutation(len(piece))[:each])])
-    return Scaler.fit(torch.cat(sample))
+    # The sample must not depend on how the rows lie on disk.
+    sample = {
+        at: piece[np.sort(np.random.default_rng(at).permutation(len(piece))[:each])]
+        for at, piece in store.select([store.rows[at] for at in chosen]).stream(first_only=True)
+    }
+    return Scaler.fit(torch.cat([sample[at] for at in range(len(chosen))]))
 
 
 class TokenSet:
@@ -43,17 +46,26 @@ class TokenSet:
         self._held: Tensor | None = None
         size = int(self.lengths.sum()) * self.width * self.dtype.itemsize
         if size <= (_spare_bytes(device) if memory is None else memory * 1e9):
-            self._held = self._load(np.arange(len(store)))
+            self._held = self._load(np.arange(len(store)), self.lengths)
 
     @property
     def streamed(self) -> bool:
         return self._held is None
 
-    def batch(self, rows: np.ndarray) -> Tensor:
-        """A new tensor of these rows' tokens, end to end, with filler up to a round count."""
+    @cached_property
+    def cropped(self) -> np.ndarray:
+        """Each row's length without the template's closing tokens."""
+        lengths = self.lengths.copy()
+        for at in self.store.reading_order():
+            content = np.flatnonzero(self.store.tokens(at)[:, ROLE] != TEMPLATE)
+            lengths[at] = content[-1] + 1 if len(content) else lengths[at]
+        return lengths
+
+    def batch(self, rows: np.ndarray, lengths: np.ndarray) -> Tensor:
+        """A new tensor of these rows' first tokens, end to end, with filler up to a round count."""
         if self._held is None:
-            return self._load(rows)
-        index = ranges(self._starts[rows], self.lengths[rows])
+            return self._load(rows, lengths)
+        index = ranges(self._starts[rows], lengths)
         index = np.pad(index, (0, rounded_up(len(index)) - len(index)))
         return self._held.index_select(0, torch.from_numpy(index).to(self.device))
 
@@ -77,14 +89,14 @@ class TokenSet:
         """Centring must come before any rounding, or a feature with a large mean would lose its detail."""
         return self.dtype if x.dtype == self.dtype else torch.float32
 
-    def _load(self, rows: np.ndarray) -> Tensor:
-        lengths = self.lengths[rows]
-        total, cursor = int(lengths.sum()), lengths.cumsum() - lengths
+    def _load(self, rows: np.ndarray, lengths: np.ndarray) -> Tensor:
+        ends = lengths.cumsum()
+        total, cursor = int(ends[-1]), ends - lengths
         x = torch.empty(rounded_up(total), self.width, dtype=self.dtype, device=self.device)
         for at, piece in self.store.select([self.store.rows[row] for row in rows]).stream():
-            given = piece.to(self.device, self._exact(piece))
-            self._scaler(given, out=x[cursor[at] : cursor[at] + len(piece)])
-            cursor[at] += len(piece)
+            if len(given := piece[: ends[at] - cursor[at]].to(self.device, self._exact(piece))):
+                self._scaler(given, out=x[cursor[at] : cursor[at] + len(given)])
+                cursor[at] += len(given)
         x[total:] = 0
         return x
 
