@@ -1,19 +1,16 @@
 """Measuring probes on rows that they have not seen."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from probeline import files
-from probeline.api.inputs import Data, ProbeLike, as_probe, opened
+from probeline.api.inputs import Data, ProbeLike, named_probes, opened
 from probeline.api.score import Scorer
 from probeline.cluster import mapper_for
 from probeline.data import Columns, Row, fingerprint, held_out
-from probeline.errors import ProbelineError
 from probeline.evaluation import Evaluation, Scored, SeedScores, summarise
 from probeline.jobs import Mapper
 from probeline.metrics import ErrorWeights
@@ -37,7 +34,7 @@ def evaluate(
     `Compute` and `Columns`.
     """
     compute, columns = sort_options(options, Compute, Columns)
-    named = _named(probes)
+    named = named_probes(probes)
     seen = {each for _, probe in named for each in probe.seen.tolist()}
     with opened(data, columns, "required", labels) as given, mapper_for(compute.ray) as mapper:
         rows = held_out(given.rows, seen)
@@ -81,15 +78,3 @@ def scored(
     mean = logits[:, record.members].mean(1)
     several = seeds if len(record.seeds) > 1 else None
     return Scored(name, mean, record.threshold, store.lengths, record.validation_error, several, about)
-
-
-def _named(probes: ProbeLike | Sequence[ProbeLike] | Mapping[str, ProbeLike]) -> list[tuple[str, Probe]]:
-    if isinstance(probes, Probe | str | os.PathLike):
-        probes = [probes]
-    if not probes:
-        raise ProbelineError("There is nothing to evaluate. Name at least one probe, then the data.")
-    if isinstance(probes, Mapping):
-        return [(name, as_probe(probe)) for name, probe in probes.items()]
-    return [
-        (each.record.architecture if isinstance(each, Probe) else Path(each).stem, as_probe(each)) for each in probes
-    ]

@@ -1,8 +1,10 @@
 """Whatever a user passes as data or as a probe, made into one shape."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
@@ -46,6 +48,18 @@ class Data:
 
 def as_probe(probe: ProbeLike) -> Probe:
     return probe if isinstance(probe, Probe) else Probe.load(probe)
+
+
+def named_probes(probes: ProbeLike | Sequence[ProbeLike] | Mapping[str, ProbeLike]) -> list[tuple[str, Probe]]:
+    if isinstance(probes, Probe | str | os.PathLike):
+        probes = [probes]
+    if not probes:
+        raise ProbelineError("There is no probe. Name at least one probe, then the data.")
+    if isinstance(probes, Mapping):
+        return [(name, as_probe(probe)) for name, probe in probes.items()]
+    return [
+        (each.record.architecture if isinstance(each, Probe) else Path(each).stem, as_probe(each)) for each in probes
+    ]
 
 
 @contextmanager

@@ -1,0 +1,31 @@
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import probeline
+from probeline.cli.flags import ColumnFlags, ComputeFlags, Moved, Output, options
+from probeline.errors import ProbelineError
+from probeline.pages.folder import INDEX
+from probeline.pages.settings import Showing
+
+
+def show(
+    *paths: Path,
+    output: Output,
+    model: Moved = None,
+    showing: Annotated[Showing | None, Parameter(name="*", group="Pages")] = None,
+    compute: ComputeFlags = None,
+    columns: ColumnFlags = None,
+) -> None:
+    """Write pages that show each token's score.
+
+    Args:
+        paths: One or more probe files, such as one for each layer, then a file of rows or a store.
+        output: The folder for the pages. Open its index.html.
+    """
+    if len(paths) < 2:
+        raise ProbelineError("Name one or more probes, then the data: probeline show PROBE... DATA -o DIR")
+    *probes, data = paths
+    probeline.show(probes, data, output, model=model, **options(showing, compute, columns))
+    print(output / INDEX)

@@ -1,0 +1,116 @@
+// The conversation. All of it is there as plain text, to search and to copy, and it is coloured as it comes into view.
+const BREAK_AT_LINE = 300, BREAK_AT_SPACE = 1500, BREAK_ANYWHERE = 3000;
+const marks = new Map(data.marks);
+const cellOf = []; // for each token: { text, first, count, paragraph }
+const responseStarts = [];
+const paragraphs = new Map(); // element to cells
+const inView = new Set();
+const unpacked = new Map();
+
+// `kind` is "local" or "running".
+function series(kind, at = view.probe) {
+  const key = kind + at;
+  if (!unpacked.has(key)) {
+    const packed = data.scores[at][kind];
+    const bytes = Uint8Array.fromBase64?.(packed) ?? Uint8Array.from(atob(packed), (byte) => byte.charCodeAt(0));
+    unpacked.set(key, new Float32Array(bytes.buffer));
+  }
+  return unpacked.get(key);
+}
+
+function extremes(values, first, end) {
+  let low = Infinity, high = -Infinity;
+  for (let at = first; at < end; at++) {
+    if (values[at] < low) low = values[at];
+    if (values[at] > high) high = values[at];
+  }
+  return [low, high];
+}
+
+// Tokens that share a character or a pixel take the colour of the highest, so that no peak is hidden.
+function colourOf(first, end, at = view.probe) {
+  const logit = extremes(series(view.by === "running" ? "running" : "local", at), first, end)[1];
+  const { threshold, reach } = data.probes[at];
+  return colour(view.by === "probability" ? 2 * sigmoid(logit) - 1 : (logit - threshold) / reach);
+}
+
+function isMarked(cell) {
+  for (let at = 0; at < (cell?.count ?? 0); at++) if (marks.has(cell.first + at)) return true;
+  return false;
+}
+
+function span(cell, at, others) {
+  const made = (cell.span ??= Object.assign(element("span", {}, cell.text), { cell }));
+  const end = cell.first + cell.count, marked = isMarked(cell);
+  const classes = {
+    unread: !cell.count,
+    break: cell.count && /^\s*$/.test(cell.text) && cell.text.includes("\n"),
+    marked,
+    opens: marked && !isMarked(others[at - 1]),
+    closes: marked && !isMarked(others[at + 1]),
+    won: cell.count && data.scores[view.probe].windows.some(([first, last]) => first < end && cell.first <= last),
+  };
+  for (const [name, holds] of Object.entries(classes)) made.classList.toggle(name, Boolean(holds));
+  if (cell.count) made.style.background = colourOf(cell.first, end);
+  return made;
+}
+
+function paint(paragraph) {
+  const spans = paragraphs.get(paragraph).map(span);
+  if (!paragraph.firstElementChild) paragraph.replaceChildren(...spans);
+}
+
+const watcher = new IntersectionObserver(
+  (entries) => {
+    for (const { target, isIntersecting } of entries) {
+      inView[isIntersecting ? "add" : "delete"](target);
+      if (isIntersecting) paint(target);
+    }
+  },
+  { rootMargin: "600px" },
+);
+
+// A browser lays out a paragraph as a whole, so a long message is cut, at its own line ends where it has them.
+function cutIntoParagraphs({ texts, counts }) {
+  const runs = [[]];
+  texts.forEach((text, at) => {
+    const size = runs.at(-1).length;
+    const afterLine = size >= BREAK_AT_LINE && texts[at - 1].endsWith("\n");
+    if (afterLine || (size >= BREAK_AT_SPACE && text[0] === " ") || size >= BREAK_ANYWHERE) runs.push([]);
+    const cell = { text, first: cellOf.length, count: counts[at] };
+    for (let left = cell.count; left > 0; left--) cellOf.push(cell);
+    runs.at(-1).push(cell);
+  });
+  return runs.map((run) => {
+    const text = run.map((cell) => cell.text).join("");
+    const paragraph = element("p", { dir: "auto" }, text);
+    const lines = text.split("\n").reduce((sum, line) => sum + Math.ceil((line.length + 1) / 130), 0);
+    paragraph.style.containIntrinsicHeight = `auto ${lines}lh`;
+    for (const cell of run) cell.paragraph = paragraph;
+    paragraphs.set(paragraph, run);
+    watcher.observe(paragraph);
+    return paragraph;
+  });
+}
+
+function layOut() {
+  let replying = false;
+  for (const block of data.blocks) {
+    if (block.role !== "template" && replying !== (block.role === "assistant")) {
+      replying = !replying;
+      if (replying) responseStarts.push(cellOf.length);
+      $("#text").append(element("div", { className: "boundary" }, replying ? "response" : "prompt"));
+    }
+    const name = element("b", {}, block.role);
+    if (!block.counts.some(Boolean)) name.append(element("small", {}, "not read"));
+    $("#text").append(element("div", { className: `block ${block.role}` }, name, element("div", {}, ...cutIntoParagraphs(block))));
+  }
+}
+
+function goTo(token) {
+  const cell = cellOf[token];
+  paint(cell.paragraph);
+  $(".here")?.classList.remove("here");
+  cell.span.classList.add("here");
+  cell.span.scrollIntoView({ block: "center" });
+}

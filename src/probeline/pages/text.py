@@ -1,0 +1,81 @@
+"""Cutting a conversation into the cells that a page colours.
+
+Cells are slices of the messages, not decoded tokens, so a character that spans several tokens stays whole.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import regex
+
+from probeline.activations.tokens import END, ID, MESSAGE, START
+from probeline.data import Message
+
+Spelling = Callable[[int], str]
+"""The text of a token id."""
+GRAPHEME = regex.compile(r"\X")
+# Joiners shape emoji and scripts. Tags spell a region's flag, and anywhere else they hide text from the reader.
+HIDDEN = regex.compile(
+    r"(\r\n|\U0001f3f4[\U000e0061-\U000e007a]{5}\U000e007f)|(?![\t\n\u200c\u200d])[\p{Cc}\p{Cf}\p{Cs}]"
+)
+
+
+@dataclass(frozen=True)
+class Block:
+    """A message, or a run of tokens that belong to none."""
+
+    role: str
+    texts: list[str]
+    counts: list[int]
+    """How many tokens each text holds. Text that the probe did not read holds none."""
+
+
+def blocks(messages: Sequence[Message], table: np.ndarray, spell: Spelling) -> list[Block]:
+    """Every message and every token of `table`, in order."""
+    read = set(table[:, MESSAGE].tolist())
+    unread = [at for at in reversed(range(len(messages))) if at not in read]
+    found: list[Block] = []
+
+    def add_unread(before: int) -> None:
+        while unread and unread[-1] < before:
+            message = messages[unread.pop()]
+            found.append(Block(message.role, [readable(message.text)], [0]))
+
+    for run in np.split(table, np.flatnonzero(np.diff(table[:, MESSAGE])) + 1):
+        if (at := int(run[0, MESSAGE])) >= 0:
+            add_unread(at)
+            found.append(_cut(messages[at], run))
+        else:
+            ids = run[:, ID].tolist()
+            texts = [readable(spell(token)) if token >= 0 else f" {place}" for place, token in enumerate(ids)]
+            found.append(Block("template" if messages else "tokens", texts, [1] * len(run)))
+    add_unread(len(messages))
+    return found
+
+
+def readable(text: str) -> str:
+    """Spell out the characters that would be invisible, or that would reorder the text around them."""
+    return text if text.isprintable() else HIDDEN.sub(lambda found: found[1] or ascii(found[0])[1:-1], text)
+
+
+def _cut(message: Message, run: np.ndarray) -> Block:
+    text, edges = message.text, _edges(message.text)
+    ends = np.maximum.accumulate(run[:, END]).clip(0, len(text))
+    # Some tokenizers leave a token's leading space out of its offsets.
+    first = run[0, START] if text[: run[0, START]].strip() else 0
+    starts = np.maximum.accumulate(np.minimum(run[:, START], [first, *ends[:-1]]))
+    stop = int(edges[edges.searchsorted(ends[-1])])
+    starts = edges[edges.searchsorted(starts.clip(0, max(stop - 1, 0)), "right") - 1]
+    cuts, counts = np.unique(starts, return_counts=True)
+    pieces = (text[a:b] for a, b in pairwise([0, *cuts.tolist(), stop, len(text)]))
+    cells = [cell for cell in zip(pieces, [0, *counts.tolist(), 0], strict=True) if any(cell)]
+    return Block(message.role, [readable(piece) for piece, _ in cells], [count for _, count in cells])
+
+
+def _edges(text: str) -> np.ndarray:
+    """The places where `text` can be cut without splitting what a reader sees as one character."""
+    if text.isascii() and "\r" not in text:
+        return np.arange(len(text) + 1)
+    return np.cumsum([0, *map(len, GRAPHEME.findall(text))])
