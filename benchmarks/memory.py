@@ -1,0 +1,84 @@
+"""Work that must stay linear in time and flat in memory: very long rows, large stores and streamed training."""
+
+import shutil
+import threading
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+
+import probeline
+from benchmarks.common import DEVICE, SCRATCH, generated, seconds, table
+from probeline.activations.shards import Piece
+from probeline.activations.source import Source
+from probeline.activations.store import writing
+from probeline.architectures import build
+from probeline.data import Row
+from probeline.training.descent import descend
+from probeline.training.recipes import FAST
+from probeline.training.tokenset import TokenSet, fit_scaler
+
+BRIEF = {"epochs": 1, "fewest_steps": 0}
+BLOCK = 10_000
+
+
+def watched(work):
+    """Seconds, and the peak of resident memory above where it started."""
+    process, done = psutil.Process(), threading.Event()
+    sizes = [process.memory_info().rss]
+
+    def watch():
+        while not done.wait(0.01):
+            sizes.append(process.memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    took = seconds(work)
+    done.set()
+    return took, f"{(max(sizes) - sizes[0]) / 1e6:,.0f}"
+
+
+def written(rows, length, width):
+    """A store too large to make in memory. It repeats one block of noise."""
+    block, folder = torch.randn(1, BLOCK, width).bfloat16(), Path(SCRATCH.name, "large")
+    shutil.rmtree(folder, ignore_errors=True)
+    made = [Row(at, (), at % 2, "train", None, "all", "benign", digest=f"{at:032}") for at in range(rows)]
+    size, marks = min(length, BLOCK), np.zeros((BLOCK, 5), np.int32)
+    pieces = (
+        Piece(row.key, at, length, block[:, :size], marks[:size]) for row in made for at in range(0, length, size)
+    )
+    with writing(folder, Source(model=None, layers=(0,)), made) as shards:
+        shards.write(pieces)
+    return probeline.Store.open(folder)
+
+
+def scoring():
+    for rows, length, width in ((1, 100_000, 4096), (1, 1_000_000, 4096), (7900, 200, 576), (79_000, 200, 576)):
+        probe = probeline.train(generated(width, "short", 4000), recipe="fast", recipe_options=BRIEF)
+        took, peak = watched(partial(probeline.score, probe, written(rows, length, width)))
+        yield f"{rows:,} of {length:,} tokens", f"{width:,}", f"{took:.1f}", f"{1e6 * took / rows / length:.1f}", peak
+
+
+def training():
+    cases = ((8000, 100, None), (8000, 100, 0.1), (80_000, 100, 0.1), (80, 10_000, 0.1), (8, 100_000, 0.1))
+    for rows, length, memory in cases:
+        store, network = written(rows, length, 576), build("rolling", [0], 576).to(DEVICE)
+
+        def epoch(store=store, network=network, memory=memory):
+            descend(network, TokenSet(store, fit_scaler(store), DEVICE, memory), replace(FAST, **BRIEF), 0)
+
+        took, peak = watched(epoch)
+        where = "in memory" if memory is None else "streamed"
+        yield f"{rows:,} of {length:,} tokens", where, f"{took:.1f}", f"{1e6 * took / rows / length:.1f}", peak
+
+
+def main():
+    figures = ["seconds", "µs a token", "MB above idle"]
+    table("Scoring large stores", ["rows", "width", *figures], scoring())
+    table("One epoch at width 576, loading included", ["rows", "activations", *figures], training())
+
+
+if __name__ == "__main__":
+    main()
