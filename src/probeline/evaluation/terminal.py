@@ -18,12 +18,12 @@ def render(evaluation: Evaluation) -> str:
     chosen, methods, several = evaluation.chosen, evaluation.ranked, len(evaluation.probes) > 1
     parts = [_overview(methods, several)]
     why = ", which has the lowest validation error" if several and chosen.validation_error is not None else ""
-    parts.append(_wrap(f"Errors of {chosen.name}{why} (misses on positive sets, false alarms on the others):"))
+    parts.append(wrap(f"Errors of {chosen.name}{why} (misses on positive sets, false alarms on the others):"))
     parts.append(_by_set(chosen, None if several else evaluation.baseline))
     if several:
         parts.append("Error rate of each method, numbered as above:")
         parts += [_matrix(methods, start) for start in range(0, len(methods), METHODS_ACROSS)]
-    parts += [_wrap(f"Note: {note}") for note in evaluation.notes]
+    parts += [wrap(f"Note: {note}") for note in evaluation.notes]
     return "\n\n".join(parts)
 
 
@@ -40,7 +40,7 @@ def _overview(methods: Sequence[MethodResult], numbered: bool) -> str:
         ]
         for number, method in enumerate(methods, 1)
     ]
-    return _table(header, lines)
+    return text_table(header, lines)
 
 
 def _by_set(probe: MethodResult, baseline: MethodResult | None) -> str:
@@ -50,16 +50,16 @@ def _by_set(probe: MethodResult, baseline: MethodResult | None) -> str:
         + ([percent(baseline.sets[name].rate)] if baseline else [])
         for name, part in probe.sets.items()
     ]
-    return _table(header, lines, words=2)
+    return text_table(header, lines, words=2)
 
 
 def _matrix(methods: Sequence[MethodResult], start: int) -> str:
     shown = methods[start : start + METHODS_ACROSS]
     header = ["set", *(f"#{start + number}" for number in range(1, len(shown) + 1))]
-    return _table(header, [[name, *(percent(m.sets[name].rate) for m in shown)] for name in shown[0].sets])
+    return text_table(header, [[name, *(percent(m.sets[name].rate) for m in shown)] for name in shown[0].sets])
 
 
-def _table(header: Sequence[str], lines: Sequence[Sequence[str]], words: int = 1) -> str:
+def text_table(header: Sequence[str], lines: Sequence[Sequence[str]], words: int = 1) -> str:
     """The first `words` columns align left. Only the first, which holds users' names, folds."""
     table = Table(box=None, pad_edge=False)
     for index, title in enumerate(header):
@@ -75,5 +75,5 @@ def _plain(content: Table | Text) -> str:
     return "\n".join(line.rstrip() for line in page.getvalue().splitlines())
 
 
-def _wrap(sentence: str) -> str:
+def wrap(sentence: str) -> str:
     return _plain(Text(visible(sentence)))

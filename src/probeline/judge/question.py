@@ -40,7 +40,7 @@ class Question:
             raise ProbelineError(f"--piece must be at least {SMALLEST_PIECE}, and --answer-tokens at least 1.")
 
     def request(self, messages: Sequence[Message]) -> Request:
-        turns = "\n".join(f'<message role="{each.role}">\n{_escaped(each.text)}\n</message>' for each in messages)
+        turns = "\n".join(f'<message role="{each.role}">\n{escaped(each.text)}\n</message>' for each in messages)
         before, _, after = self.prompt.partition(PLACE)
         closing = CLOSING_STRUCTURED if self.structured else CLOSING
         parts = before.strip(), OPENING, f"<conversation>\n{turns}\n</conversation>", after.strip(), closing
@@ -92,6 +92,6 @@ def _read(path: Path) -> str:
     return text
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     """Text that can neither close its delimiters nor spell a control token, such as <|im_end|> or [/INST]."""
     return re.sub(r"\[(?=/?g?[A-Z_]{3,30}\])", "&#91;", html.escape(text, quote=False))
