@@ -1,5 +1,6 @@
 """Filling the template."""
 
+import jinja2
 from markupsafe import Markup
 
 from probeline import files
@@ -9,12 +10,10 @@ from probeline.report import export, tables
 FAILURES_NAMED = 3
 
 
-def write_report(evaluation: Evaluation, path: files.PathLike) -> None:
-    """Write one HTML file that needs no network and runs no script. It quotes the worst-judged rows."""
-    import jinja2
-
+def templates(*packages: str) -> jinja2.Environment:
+    """The report's templates and filters, beside the templates of `packages`."""
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("probeline.report"),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in (*packages, "probeline.report")]),
         autoescape=True,
         finalize=_printable,
         undefined=jinja2.StrictUndefined,
@@ -30,8 +29,13 @@ def write_report(evaluation: Evaluation, path: files.PathLike) -> None:
         export.json_link,
     )
     environment.filters.update({function.__name__: function for function in filters})
+    return environment
+
+
+def write_report(evaluation: Evaluation, path: files.PathLike) -> None:
+    """Write one HTML file that needs no network and runs no script. It quotes the worst-judged rows."""
     failing = [(name, part) for name, part in evaluation.chosen.sets.items() if part.errors]
-    page = environment.get_template("report.html").render(
+    page = templates().get_template("report.html").render(
         evaluation=evaluation,
         summary=evaluation.to_dict(),
         probe=evaluation.chosen,
