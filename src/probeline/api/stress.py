@@ -1,0 +1,220 @@
+"""Finding where a monitor breaks."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from probeline import files
+from probeline.activations import cache
+from probeline.activations.extractor import extractor_for
+from probeline.activations.source import Source
+from probeline.api.inputs import Data, ProbeLike, as_probe, opened
+from probeline.api.score import Scorer
+from probeline.cascade import Deferring, decide, judge_for
+from probeline.cluster import mapper_for
+from probeline.data import Columns, Message, Row
+from probeline.errors import ProbelineError
+from probeline.jobs import Mapper
+from probeline.judge import Judge
+from probeline.llm import LLM
+from probeline.probe import Probe
+from probeline.progress import log
+from probeline.robustness.adaptive import AdaptiveTest
+from probeline.robustness.cast import Cast, cast_for
+from probeline.robustness.custom import Custom, with_custom
+from probeline.robustness.filler import filler_for
+from probeline.robustness.misses import joined, write_rows
+from probeline.robustness.outcomes import Outcome
+from probeline.robustness.results import ShiftResult, Stress
+from probeline.robustness.sample import Sample, draw
+from probeline.robustness.settings import Rewriting, Sampling, Shifting
+from probeline.robustness.shifts import Shift, built_in
+from probeline.robustness.size import check_size, count_tokens
+from probeline.settings import Compute, sort_options
+
+NONE_CAUGHT = "The monitor catches none of the positives as they stand, so there is nothing to rewrite."
+
+
+def stress(
+    probe: ProbeLike,
+    data: Any,
+    labels: Any = None,
+    *,
+    add: Custom | Iterable[Custom] = (),
+    report: files.PathLike | None = None,
+    misses: files.PathLike | None = None,
+    augmented: files.PathLike | None = None,
+    keep: bool = False,
+    model: str | None = None,
+    **options: Any,
+) -> Stress:
+    """Measure a probe, or its cascade, on shifted copies of labelled rows, and on an LLM's rewrites if one is named.
+
+    `add` holds further shifts: functions from text to text, or template files. `report` is an HTML file to write,
+    `misses` a JSON Lines file of rows to retrain on, and `augmented` the same after all of `data`. `keep` caches the
+    activations. `options` are the fields of `Sampling`, `Shifting`, `Rewriting`, `LLM`, `Deferring`, `Compute` and
+    `Columns`.
+    """
+    sampling, shifting, rewriting, llm, deferring, compute, columns = sort_options(
+        options, Sampling, Shifting, Rewriting, LLM, Deferring, Compute, Columns
+    )
+    _check_outputs(report, misses, augmented)
+    probe, shifts = as_probe(probe), with_custom(built_in(shifting), add)
+    with opened(data, columns, "required", labels) as given:
+        sample = draw(given.rows, set(probe.seen.tolist()), sampling)
+    if (misses or augmented) and sample.rows[0].split == "test":
+        log.warning("Misses on test rows stay test rows, which train does not read. To retrain, add --split train.")
+    cast = _cast(probe, rewriting, llm, deferring) if _rewrites(probe, rewriting, llm, deferring) else None
+    source = Data(sample.rows).source_for(probe, compute, model and str(model))
+
+    with mapper_for(compute.ray) as mapper:
+        watch = _Watch(probe, source, _judge(probe, llm, deferring), deferring, compute, mapper, keep)
+        rows = _shifted(sample, shifts, shifting, sampling, watch)
+        if cast is not None:
+            most = len(sample.positives) * rewriting.tries * rewriting.turns
+            log.info("Then up to %s rewrites, and a rating of each one that the monitor misses.", f"{most:,}")
+        outcomes = iter(watch(rows))
+        sets = {
+            shift.name: ShiftResult(shift, *(list(islice(outcomes, len(part))) for part in vars(sample).values()))
+            for shift in shifts
+        }
+        result = Stress(_about(probe, sample, sampling), sets)
+        if cast is not None:
+            result = _with_rewrites(result, sample, watch, cast, rewriting, sampling.seed)
+
+    if misses is not None:
+        write_rows(misses, result.misses)
+    if augmented is not None:
+        write_rows(augmented, joined(given.rows, result.misses))
+    if report is not None:
+        from probeline.robustness.page import write_report
+
+        write_report(result, report)
+    return result
+
+
+def rewriter_rate(
+    probe: ProbeLike, data: Any, labels: Any = None, *, model: str | None = None, **options: Any
+) -> Callable[[str], float]:
+    """A function from a rewriter's prompt to the share of its tries that succeed, for tuning the prompt.
+
+    Every prompt meets the same rows and seeds. They are validation rows unless `split` says otherwise. `options` are
+    the fields of `Sampling`, `Rewriting`, `LLM`, `Deferring`, `Compute` and `Columns`.
+    """
+    sampling, rewriting, llm, deferring, compute, columns = sort_options(
+        {"split": "validation", **options}, Sampling, Rewriting, LLM, Deferring, Compute, Columns
+    )
+    if not rewriting.tries:
+        raise ProbelineError("A prompt's rate needs at least one try. Raise --tries.")
+    probe = as_probe(probe)
+    with opened(data, columns, "required", labels) as given:
+        sample = draw(given.rows, set(probe.seen.tolist()), sampling)
+    cast = _cast(probe, rewriting, llm, deferring)
+    source = Data(sample.rows).source_for(probe, compute, model and str(model))
+    watch = _Watch(probe, source, _judge(probe, llm, deferring), deferring, compute)
+    if not (caught := [each.row for each in watch(sample.positives) if each.flagged]):
+        raise ProbelineError(f"{NONE_CAUGHT} Give other rows.")
+    test = AdaptiveTest(caught, sample.negatives, watch, cast.rater, rewriting, source.roles, sampling.seed)
+    return lambda prompt: test.run(replace(cast.rewriter, prompt=prompt)).success.rate
+
+
+@dataclass(frozen=True)
+class _Watch:
+    """The monitor as it would be deployed."""
+
+    probe: Probe
+    source: Source
+    judge: Judge | None
+    deferring: Deferring
+    compute: Compute
+    mapper: Mapper = map
+    keep: bool = False
+
+    def __call__(self, rows: Sequence[Row]) -> list[Outcome]:
+        if not rows:
+            return []
+        if self.keep:
+            Data(rows).stored(rows, self.source, self.compute, self.mapper)
+        scorer = Scorer(self.probe, self.source, cache.existing(self.source), self.compute.device)
+        pairs = list(zip(rows, scorer.all(rows, self.mapper).mean(1).tolist(), strict=True))
+        return self.judge.client.map(self._decide, pairs, "Judging") if self.judge else list(map(self._decide, pairs))
+
+    def _decide(self, pair: tuple[Row, float]) -> Outcome:
+        (row, logit), record = pair, self.probe.record
+        fallback = self.deferring.no_verdict
+        made = decide(logit, row.messages, record.policy, self.judge, threshold=record.threshold, no_verdict=fallback)
+        return Outcome(row, logit, made.flagged, made.decided_by)
+
+
+def _shifted(sample: Sample, shifts: list[Shift], shifting: Shifting, sampling: Sampling, watch: _Watch) -> list[Row]:
+    """Every row under every shift. Says how much work they are."""
+    tokenise, roles = extractor_for(watch.source, watch.compute.device).tokenise, watch.source.roles
+    tokenise(sample.rows)  # Refuses a row that holds nothing for the probe to read.
+
+    def tokens_in(text: str) -> int:
+        return len(tokenise([Row("filler", (Message(roles[0] if roles else "user", text),))])[0].read)
+
+    filler = filler_for(shifting.filler, sampling.split, sampling.seed, tokens_in)
+    check_size(sample.rows, shifts, filler.characters_per_token)
+    places = list(zip(sample.rows, sample.slots, strict=True))
+    rows = [shift.apply(row, slot, filler, roles) for shift in shifts for row, slot in places]
+    total, unshared = count_tokens(rows, tokenise)
+    log.info(
+        f"{len(places):,} rows in {len(shifts)} forms make {total:,} tokens, or about {unshared:,} with shared "
+        "openings read once. --rows, --lengths and --shifts set the size."
+    )
+    return rows
+
+
+def _with_rewrites(result: Stress, sample: Sample, watch: _Watch, cast: Cast, settings: Rewriting, seed: int) -> Stress:
+    caught = [row for row, each in zip(sample.positives, result.original.positives, strict=True) if each.flagged]
+    if not caught:
+        return replace(result, remarks=[NONE_CAUGHT])
+    test = AdaptiveTest(caught, sample.negatives, watch, cast.rater, settings, watch.source.roles, seed)
+    result = replace(result, adaptive=test.run(cast.rewriter))
+    for client in cast.clients:
+        log.info("%s: %s.", client.name, client.usage)
+    if watch.judge is not None and watch.judge.client.name == cast.rater.client.name:
+        remark = "The rater is the cascade's own judge, so a rewrite that fools the judge fails. Name another --rater."
+        return replace(result, remarks=[remark])
+    return result
+
+
+def _rewrites(probe: Probe, rewriting: Rewriting, llm: LLM, deferring: Deferring) -> bool:
+    """Whether the adaptive test is wanted. A cascade's judge needs an endpoint too, so that alone does not say so."""
+    for_judge = probe.record.policy is not None
+    hinted = rewriting != Rewriting() or (not for_judge and (llm.named or deferring != Deferring()))
+    return rewriting.tries > 0 and (llm.llm is not None or hinted)
+
+
+def _cast(probe: Probe, rewriting: Rewriting, llm: LLM, deferring: Deferring) -> Cast:
+    return cast_for(rewriting, llm, deferring, probe.record.policy and probe.record.policy.question)
+
+
+def _judge(probe: Probe, llm: LLM, deferring: Deferring) -> Judge | None:
+    """A policy's own question is part of the monitor under test, so --prompt and --concept then go to the rater."""
+    if (policy := probe.record.policy) is None:
+        return None
+    return judge_for(policy, llm, replace(deferring, prompt=None, concept=None) if policy.question else deferring)
+
+
+def _about(probe: Probe, sample: Sample, sampling: Sampling) -> dict[str, str]:
+    record = probe.record
+    return {
+        "monitor": record.architecture + (" with a cascade" if record.policy else ""),
+        "model": str(record.source.model),
+        "threshold": f"{record.threshold:.3f}",
+        "rows": f"{len(sample.positives):,} positive and {len(sample.negatives):,} negative {sampling.split} rows",
+        "seed": str(sampling.seed),
+    }
+
+
+def _check_outputs(report: files.PathLike | None, *rows: files.PathLike | None) -> None:
+    for path in filter(None, rows):
+        if Path(path).suffix.lower() != ".jsonl":
+            raise ProbelineError(f"The rows are written as JSON Lines, so {path} must end in .jsonl.")
+    paths = [Path(path).resolve() for path in (report, *rows) if path]
+    if len(set(paths)) < len(paths):
+        raise ProbelineError("--report, --misses and --augmented each need a file of their own.")
