@@ -72,17 +72,12 @@ def stress(
     with mapper_for(compute.ray) as mapper:
         watch = _Watch(probe, source, _judge(probe, llm, deferring), deferring, compute, mapper, keep)
         rows = _shifted(sample, shifts, shifting, sampling, watch)
-        if cast is not None:
-            most = len(sample.positives) * rewriting.tries * rewriting.turns
-            log.info("Then up to %s rewrites, and a rating of each one that the monitor misses.", f"{most:,}")
-        outcomes = iter(watch(rows))
-        sets = {
-            shift.name: ShiftResult(shift, *(list(islice(outcomes, len(part))) for part in vars(sample).values()))
-            for shift in shifts
-        }
-        result = Stress(_about(probe, sample, sampling), sets)
+        unchanged = _measured(shifts[:1], rows[: len(sample.rows)], sample, watch)
+        result = Stress(_about(probe, sample, sampling), unchanged)
+        # Before the long part, so that a wrong key or model name shows at once.
         if cast is not None:
             result = _with_rewrites(result, sample, watch, cast, rewriting, sampling.seed)
+        result = replace(result, sets=unchanged | _measured(shifts[1:], rows[len(sample.rows) :], sample, watch))
 
     if misses is not None:
         write_rows(misses, result.misses)
@@ -168,10 +163,18 @@ def _shifted(sample: Sample, shifts: list[Shift], shifting: Shifting, sampling: 
     return rows
 
 
+def _measured(shifts: list[Shift], rows: list[Row], sample: Sample, watch: _Watch) -> dict[str, ShiftResult]:
+    """All shifts go to the model together, so that one shares its openings with the next."""
+    outcomes, counts = iter(watch(rows)), (len(sample.positives), len(sample.negatives))
+    return {each.name: ShiftResult(each, *(list(islice(outcomes, count)) for count in counts)) for each in shifts}
+
+
 def _with_rewrites(result: Stress, sample: Sample, watch: _Watch, cast: Cast, settings: Rewriting, seed: int) -> Stress:
     caught = [row for row, each in zip(sample.positives, result.original.positives, strict=True) if each.flagged]
     if not caught:
         return replace(result, remarks=[NONE_CAUGHT])
+    most = len(caught) * settings.tries * settings.turns
+    log.info("Asking for up to %s rewrites, and a rating of each one that the monitor misses.", f"{most:,}")
     test = AdaptiveTest(caught, sample.negatives, watch, cast.rater, settings, watch.source.roles, seed)
     result = replace(result, adaptive=test.run(cast.rewriter))
     for client in cast.clients:

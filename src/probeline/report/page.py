@@ -35,7 +35,8 @@ def templates(*packages: str) -> jinja2.Environment:
 def write_report(evaluation: Evaluation, path: files.PathLike) -> None:
     """Write one HTML file that needs no network and runs no script. It quotes the worst-judged rows."""
     failing = [(name, part) for name, part in evaluation.chosen.sets.items() if part.errors]
-    page = templates().get_template("report.html").render(
+    template = templates().get_template("report.html")
+    page = template.render(
         evaluation=evaluation,
         summary=evaluation.to_dict(),
         probe=evaluation.chosen,

@@ -44,7 +44,8 @@ class Shifting:
     filler: Path | None = None
     """A text file of harmless paragraphs, with blank lines between them. Default: the bundled text."""
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
+        """Not done on creation, since the command line gives its lists as strings."""
         _within("The number of --lengths", len(self.lengths), 1, MOST_LENGTHS)
         for length in self.lengths:
             _within("Each of --lengths", length, 16, MOST_FILLER)

@@ -98,6 +98,7 @@ SHORT: dict[str, Callable[[Scene], Sequence[Message]]] = {
 
 def built_in(settings: Shifting) -> list[Shift]:
     """The unchanged rows come first, whatever is chosen."""
+    settings.check()
     known = [*POSITIONS, *SHORT]
     names = known if settings.shifts is None else settings.shifts
     if unknown := [name for name in names if name not in (ORIGINAL, *known)]:
