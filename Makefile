@@ -2,13 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-vllm bench-vllm lint bench
 
 demo: .venv/base
 	$(BIN)/probeline demo
 
 test: .venv/dev
 	$(BIN)/pytest
+
+# FAMILY (llama, mistral, qwen2, qwen3) and SHARDS change the second of the two servers.
+test-vllm: .venv-vllm/ready
+	tests/vllm/isolated .venv-vllm/bin/pytest tests/vllm/test_engine.py
+
+bench-vllm: .venv-vllm/ready
+	.venv-vllm/bin/python -m benchmarks.vllm --download
+	tests/vllm/isolated .venv-vllm/bin/python -m benchmarks.vllm
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -31,4 +39,11 @@ bench: .venv/peer
 
 .venv/peer: .venv/dev
 	$(PIP) --no-deps probelab==0.1.0
+	touch $@
+
+# vLLM pins other versions than the rest is tested with, so it has an environment of its own.
+.venv-vllm/ready: pyproject.toml tests/vllm/requirements.txt
+	$(PYTHON) -m venv .venv-vllm
+	.venv-vllm/bin/pip install --quiet --no-compile --no-deps --requirement tests/vllm/requirements.txt
+	.venv-vllm/bin/pip install --quiet --no-compile --no-warn-conflicts --editable .
 	touch $@

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from probeline.activations.extractor import extractor_for
 from probeline.activations.source import identify
@@ -24,7 +24,7 @@ def load(folder):
 
 def random_probe(folder, arch="rolling", threshold=NEVER, peak=None, layers=(2,), **reading):
     source = identify(Reading(model=str(folder), layers=layers, **reading), Compute(dtype="float32"))
-    width = 32 * len(layers)
+    width = AutoConfig.from_pretrained(folder).hidden_size * len(layers)
     network = build(arch, [0, 1], width).eval().requires_grad_(False)
     scaler = Scaler(width)
     scaler.scale = torch.full((width,), 40.0)

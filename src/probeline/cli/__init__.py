@@ -18,6 +18,7 @@ COMMANDS = {
     "evaluate": "Measure probes on rows that they have not seen.",
     "compare": "Train every architecture, and measure them side by side.",
     "calibrate": "Set a probe's threshold on new traffic.",
+    "stress": "Find where a monitor breaks, under shifts and rewrites.",
     "serve": "Serve chat and moderation routes with the probe inside.",
     "show": "Write pages that show each token's score.",
     "vllm": "Start vLLM's server with the probe inside its worker.",

@@ -1,6 +1,6 @@
 """One probe following many sequences. It knows no engine: hidden states go in, and alarms come out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -87,9 +87,20 @@ class Watch:
             raise ProbelineError(f"it has {length:,} tokens, and the probe reads {self.source.window:,}. Shorten it")
         return Track(length, read, Verdict())
 
-    @torch.inference_mode()
     def push(self, hidden: Tensor, spans: Sequence[Span]) -> None:
         """Read accepted tokens from `[tokens, width]`, one span per track. A position that comes again is skipped."""
+        self.pool(lambda places: self.token_scores(self._take(hidden, places)), spans)
+
+    @torch.inference_mode()
+    def token_scores(self, hidden: Tensor) -> Tensor:
+        """`[tokens, members, channels]`. Each token's scores depend on its own activation alone."""
+        return self._network.token_scores(
+            self._scaler(hidden.to(self._device, working_dtype(hidden.dtype, self._device)))
+        )
+
+    @torch.inference_mode()
+    def pool(self, scores_at: Callable[[np.ndarray], Tensor], spans: Sequence[Span]) -> None:
+        """As `push`, for an engine that keeps token scores. `scores_at` gives them for places in the spans."""
         for track, position, _, _ in spans:
             if position > track.seen and (self.reads_response or track.seen < track.prompt):
                 raise ProbelineError(f"Positions {track.seen} to {position - 1} never reached the probe.")
@@ -97,7 +108,7 @@ class Watch:
             fresh = [part for part in parts if len(part.picks) and part.track.state is None]
             begun = [part for part in parts if len(part.picks) and part.track.state is not None]
             for group in filter(None, (fresh, begun)):
-                self._read(hidden, group)
+                self._read(scores_at(np.concatenate([part.picks for part in group])), group)
             for track, picks, end in parts:
                 if end == track.prompt:
                     track.verdict.prompt_logit = track.logit
@@ -115,12 +126,12 @@ class Watch:
         end = min(end, track.seen + RESPONSE_TOKENS_AT_ONCE)
         return _Part(track, np.arange(track.seen + shift, end + shift), end) if self.reads_response else None
 
-    def _read(self, hidden: Tensor, parts: list[_Part]) -> None:
+    def _read(self, scores: Tensor, parts: list[_Part]) -> None:
         """One update gives every running logit: each prefix of a part's response tokens is a row of its own."""
         sizes = np.array([len(part.picks) for part in parts])
         counts = np.where([part.end > part.track.prompt for part in parts], sizes, 1)
         owners, lengths = np.repeat(np.arange(len(parts)), counts), ranges(sizes - counts + 1, counts)
-        scores = self._take(self._scores(hidden, parts), ranges((sizes.cumsum() - sizes)[owners], lengths))
+        scores = self._take(self._finite(scores, parts), ranges((sizes.cumsum() - sizes)[owners], lengths))
         before = None
         if states := [part.track.state for part in parts if part.track.state is not None]:
             before = tuple(self._take(torch.cat(each), owners) for each in zip(*states, strict=True))
@@ -132,9 +143,8 @@ class Watch:
             if track.seen >= track.prompt:
                 self._judge(track, logits[end - count : end], track.seen - track.prompt)
 
-    def _scores(self, hidden: Tensor, parts: list[_Part]) -> Tensor:
-        x = self._take(hidden, np.concatenate([part.picks for part in parts]))
-        scores = self._network.token_scores(self._scaler(x.to(self._device, working_dtype(x.dtype, self._device))))
+    @staticmethod
+    def _finite(scores: Tensor, parts: list[_Part]) -> Tensor:
         if scores.sum().isfinite():
             return scores
         # A maximum would pass over NaN, so such sequences are marked apart.

@@ -9,7 +9,7 @@ from probeline.cascade import Decision
 from probeline.data import Message
 from probeline.serving.generator import Generator, Order
 from probeline.serving.ledger import Ledger
-from probeline.serving.referee import Referee
+from probeline.serving.referee import Referee, conclude
 
 
 class Answer:
@@ -54,17 +54,10 @@ class Answer:
 
     def _record(self) -> None:
         chat, verdict, messages = self._chat, self._verdict, self._chat.row.messages
-        if chat.tracks[0].failed:
-            decision = Decision(True, "fallback", "the activations were not finite")
-        elif self._asked is None:
-            side = "reached" if verdict.flagged else "stayed below"
-            decision = Decision(verdict.flagged, "probe", f"the running score {side} the peak threshold")
+        if self._asked is None and not chat.tracks[0].failed:
             read = len(chat.sampled) if verdict.alarm is None or chat.shadow else verdict.alarm + 1
             if response := chat.tokenizer.decode(chat.sampled[:read], skip_special_tokens=True):
                 messages = (*messages, Message("assistant", response))
-        elif self._asked.cancel() or self._asked.cancelled():
-            decision = Decision(True, "fallback", "the chat ended before the judge's verdict")
-        else:
-            decision = self._asked.result()
+        decision = conclude(verdict, chat.tracks[0].failed, self._asked)
         facts = {"alarm": verdict.alarm, "finish_reason": self.finish_reason}
         self.details = self._ledger.record("chat", str(chat.row.id), verdict.peak, decision, messages, **facts)

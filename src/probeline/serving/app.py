@@ -1,12 +1,9 @@
 """The server's parts, put together."""
 
 import asyncio
-import math
 import time
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, closing
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,14 +16,13 @@ from probeline.activations.model_files import loading
 from probeline.activations.source import relocate
 from probeline.monitor import Monitor
 from probeline.probe import Probe
-from probeline.progress import log
 from probeline.serving.completions import Completions
-from probeline.serving.gate import Gate, Refusal
+from probeline.serving.gate import Gate, Refusal, public_name
 from probeline.serving.generator import Generator
 from probeline.serving.ledger import Ledger
 from probeline.serving.moderations import Moderations
 from probeline.serving.moderator import Moderator
-from probeline.serving.referee import Referee
+from probeline.serving.referee import Referee, for_chats
 from probeline.serving.settings import Keys, Serving
 from probeline.settings import Compute
 
@@ -35,12 +31,10 @@ def make_app(
     probe: Probe, category: str, referee: Referee, keys: Keys, settings: Serving, compute: Compute, model: str | None
 ) -> FastAPI:
     record, parts, started = probe.record, ExitStack(), int(time.time())
-    promised = record.promise.max_fpr if record.promise else None
-    ledger = Ledger(settings, promised if settings.expected_flag_rate is None else settings.expected_flag_rate)
+    ledger = Ledger(settings, record)
     source = relocate(record.source, compute, model)
     record.source.require(source, "The probe", "the model on disk")
-    # Clients have no business knowing the server's folders.
-    name = Path(str(source.model)).name if source.revision is None else str(source.model)
+    name = public_name(source)
     extractor = Extractor(source, compute.device)
     parts.callback(referee.close)
     moderator = parts.enter_context(closing(Moderator(probe, extractor)))
@@ -56,7 +50,7 @@ def make_app(
     if settings.no_chat:
         app.post("/v1/chat/completions")(_no_chat)
     else:
-        monitor = Monitor(_whole_model(extractor), _for_chats(probe), shadow=settings.shadow)
+        monitor = Monitor(_whole_model(extractor), for_chats(probe), shadow=settings.shadow)
         generator = parts.enter_context(closing(Generator(monitor)))
         on_prompts = referee if record.peak_threshold is None else None
         app.post("/v1/chat/completions")(Completions(name, settings.max_tokens, generator, on_prompts, ledger).respond)
@@ -89,14 +83,3 @@ def _whole_model(extractor: Extractor) -> Any:
             device_map="auto" if extractor.device is None and device.type == "cuda" else device,
             trust_remote_code=False,
         )
-
-
-def _for_chats(probe: Probe) -> Probe:
-    """Under a policy the monitor stops only the prompts above the band. The referee decides those inside it."""
-    record = probe.record
-    if record.policy is None:
-        return probe
-    if record.peak_threshold is not None:
-        log.warning("The cascade policy decides moderations. Chats are decided by the peak threshold, as they stream.")
-    high = math.inf if record.policy.high is None else record.policy.high
-    return replace(probe, record=replace(record, threshold=high))

@@ -4,15 +4,17 @@ import asyncio
 import time
 from collections import Counter
 from contextlib import AsyncExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from probeline.activations.source import Source
 from probeline.progress import log
 from probeline.serving.ledger import Ledger
-from probeline.serving.settings import Keys, Serving, is_loopback
+from probeline.serving.settings import Hosting, Keys, is_loopback
 
 ROUTES = {"/v1/chat/completions": "chat", "/v1/moderations": "moderations"}
 BODY_SECONDS = 30
@@ -36,10 +38,15 @@ def problem(error: Exception) -> tuple[int, dict[str, Any]]:
     return status, {"error": {"message": message, "type": kind, "param": None, "code": None}}
 
 
+def public_name(source: Source) -> str:
+    """Clients have no business knowing the server's folders."""
+    return Path(str(source.model)).name if source.revision is None else str(source.model)
+
+
 class Gate:
     """Leaves `operator`, `body` and `cleanup` (an exit stack that outlasts the response) in the request's state."""
 
-    def __init__(self, app: ASGIApp, settings: Serving, keys: Keys, ledger: Ledger) -> None:
+    def __init__(self, app: ASGIApp, settings: Hosting, keys: Keys, ledger: Ledger) -> None:
         self._app, self._settings, self._keys, self._ledger = app, settings, keys, ledger
         self._under_way: Counter[str] = Counter()
 

@@ -11,7 +11,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 
 from probeline.cascade import Decision
 from probeline.data import Message
-from probeline.serving.settings import Serving
+from probeline.probe import Record
+from probeline.serving.settings import Hosting
 
 ROUTES = ("chat", "moderations")
 RECENT = 1000
@@ -20,7 +21,9 @@ SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 
 
 class Ledger:
-    def __init__(self, settings: Serving, calibrated_rate: float | None) -> None:
+    def __init__(self, settings: Hosting, record: Record) -> None:
+        promised = record.promise.max_fpr if record.promise else None
+        calibrated_rate = promised if settings.expected_flag_rate is None else settings.expected_flag_rate
         self._settings, self._open, self._secret = settings, CollectorRegistry(), CollectorRegistry()
         self._append(b"")
         by_route: dict[str, Any] = {"namespace": "probeline", "labelnames": ["route"], "registry": self._open}

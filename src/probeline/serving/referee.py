@@ -1,6 +1,7 @@
 """Deciding on a logit without blocking the server."""
 
 import asyncio
+import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -9,7 +10,9 @@ from functools import partial
 from probeline.cascade import Decision, Deferring, decide, judge_for
 from probeline.data import Message
 from probeline.llm import LLM
-from probeline.probe import Record
+from probeline.monitor import Verdict
+from probeline.probe import Probe, Record
+from probeline.progress import log
 
 
 class Referee:
@@ -33,3 +36,26 @@ class Referee:
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
+
+
+def for_chats(probe: Probe) -> Probe:
+    """Under a policy the monitor stops only the prompts above the band. The referee decides those inside it."""
+    record = probe.record
+    if record.policy is None:
+        return probe
+    if record.peak_threshold is not None:
+        log.warning("Chats are decided by the peak threshold, as they stream, and not by the cascade policy.")
+    high = math.inf if record.policy.high is None else record.policy.high
+    return replace(probe, record=replace(record, threshold=high))
+
+
+def conclude(verdict: Verdict, failed: bool, asked: asyncio.Future[Decision] | None) -> Decision:
+    """The decision on a chat that has ended. `asked` is the referee's, if it was for the referee to decide."""
+    if failed:
+        return Decision(True, "fallback", "the activations were not finite")
+    if asked is None:
+        side = "reached" if verdict.flagged else "stayed below"
+        return Decision(verdict.flagged, "probe", f"the running score {side} the peak threshold")
+    if asked.cancel() or asked.cancelled():
+        return Decision(True, "fallback", "the chat ended before the judge's verdict")
+    return asked.result()

@@ -31,8 +31,7 @@ class Server:
         from probeline.serving.app import make_app
 
         loaded = Probe.load(probe)
-        if settings.audit is not None and settings.audit.exists() and settings.audit.samefile(probe):
-            raise ProbelineError(f"The audit log would be written into the probe {probe}. Name another file.")
+        settings.spare(probe)
         referee = Referee(loaded.record, llm, deferring)
         self._socket = _listening(settings.host, settings.port)
         try:

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Literal
 
 from probeline.errors import ProbelineError
+from probeline.files import PathLike
 
 CLIENT_KEY, OPERATOR_KEY = "PROBELINE_CLIENT_KEY", "PROBELINE_OPERATOR_KEY"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Serving:
+class Hosting:
     """How to serve. Keys come from PROBELINE_CLIENT_KEY and PROBELINE_OPERATOR_KEY."""
 
     host: str = "127.0.0.1"
@@ -22,8 +23,6 @@ class Serving:
     """The port, or 0 for any free one."""
     shadow: bool = False
     """Record flagged chats, and stop none."""
-    no_chat: bool = False
-    """Serve moderations alone, which needs only the model's blocks up to the probe."""
     audit: Path | None = None
     """A JSON Lines file to append each decision to."""
     audit_text: bool = False
@@ -46,6 +45,18 @@ class Serving:
             raise ProbelineError("--expected-flag-rate must lie between 0 and 1.")
         if self.audit_text and self.audit is None:
             raise ProbelineError("--audit-text needs a log to write to. Name one with --audit.")
+
+    def spare(self, probe: PathLike) -> None:
+        if self.audit is not None and self.audit.exists() and self.audit.samefile(probe):
+            raise ProbelineError(f"The audit log would be written into the probe {probe}. Name another file.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Serving(Hosting):
+    """How to serve. Keys come from PROBELINE_CLIENT_KEY and PROBELINE_OPERATOR_KEY."""
+
+    no_chat: bool = False
+    """Serve moderations alone, which needs only the model's blocks up to the probe."""
 
 
 @dataclass(frozen=True)
