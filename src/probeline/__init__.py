@@ -6,13 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from probeline.activations.store import Store as Store
     from probeline.api.calibrate import calibrate as calibrate
+    from probeline.api.cascade import cascade as cascade
     from probeline.api.compare import compare as compare
     from probeline.api.evaluate import evaluate as evaluate
     from probeline.api.extract import extract as extract
     from probeline.api.extract import import_activations as import_activations
+    from probeline.api.judge import judge as judge
     from probeline.api.score import Score as Score
     from probeline.api.score import score as score
+    from probeline.api.share import share as share
     from probeline.api.show import show as show
+    from probeline.api.stress import stress as stress
     from probeline.api.train import train as train
     from probeline.architectures import Architecture as Architecture
     from probeline.errors import ProbelineError as ProbelineError
@@ -32,12 +36,16 @@ _HOMES = {
     "Score": "api.score",
     "Store": "activations.store",
     "calibrate": "api.calibrate",
+    "cascade": "api.cascade",
     "compare": "api.compare",
     "evaluate": "api.evaluate",
     "extract": "api.extract",
     "import_activations": "api.extract",
+    "judge": "api.judge",
     "score": "api.score",
+    "share": "api.share",
     "show": "api.show",
+    "stress": "api.stress",
     "train": "api.train",
 }
 __all__ = list(_HOMES)

@@ -19,9 +19,12 @@ COMMANDS = {
     "compare": "Train every architecture, and measure them side by side.",
     "calibrate": "Set a probe's threshold on new traffic.",
     "stress": "Find where a monitor breaks, under shifts and rewrites.",
+    "judge": "Ask an LLM about each row, as JSON Lines.",
+    "cascade": "Find the band in which a probe should defer to a judge.",
     "serve": "Serve chat and moderation routes with the probe inside.",
     "show": "Write pages that show each token's score.",
     "vllm": "Start vLLM's server with the probe inside its worker.",
+    "share": "Write a probe and its model card to a folder or to the Hugging Face Hub.",
     "cache": "List or clear cached activations.",
 }
 BAD_INPUT, INTERRUPTED = 2, 130

@@ -29,6 +29,8 @@ def check_output(output: Path | None, *inputs: Path | Sequence[Path]) -> None:
     """Refuse, before the work starts, a file that cannot be written or that would replace an input."""
     if output is None:
         return
+    if output.parts[:1] == ("hf:",):
+        raise ProbelineError("Write a local file first, so that a failed upload loses nothing. Then use share.")
     if output.is_dir():
         raise ProbelineError(f"{output} is a folder. Name a file to write.")
     parent = next(folder for folder in output.absolute().parents if folder.exists())

@@ -34,9 +34,7 @@ def about_probes(named: Sequence[tuple[str, Probe]], rows: Sequence[Traced]) -> 
         about.append(
             {
                 "name": names[at],
-                "what": readable(
-                    f"{record.architecture} on {layers[at]} of {model}"
-                ),
+                "what": readable(f"{record.architecture} on {layers[at]} of {model}"),
                 "threshold": record.threshold,
                 "reach": float(np.quantile(distances, FULL_COLOUR)) or 1.0,
                 "mean": isinstance(probe.network.active, Mean),

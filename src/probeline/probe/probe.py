@@ -18,11 +18,13 @@ from probeline.architectures import Architecture, build
 from probeline.data import Row
 from probeline.errors import ProbelineError, some
 from probeline.nn import Scaler
+from probeline.probe import hub, sharing
 from probeline.probe.record import Record
 from probeline.probe.scoring import score_stream
 from probeline.probe.stream import Stream
 from probeline.probe.trace import Trace, trace_row
 from probeline.records import parse_record
+from probeline.settings import Sharing
 
 CPU = torch.device("cpu")
 
@@ -90,14 +92,22 @@ class Probe:
         return copy.deepcopy(network).to(device), copy.deepcopy(self.scaler).to(device)
 
     def save(self, path: files.PathLike) -> None:
+        """Write a file, or share the probe in the private repository `hf://owner/name`."""
+        if hub.address_in(path):
+            sharing.share(self, path, Sharing())
+        else:
+            files.write(path, self.to_bytes())
+
+    def to_bytes(self) -> bytes:
         tensors = {**_modules(self.network, self.scaler).state_dict(), "seen": torch.tensor(self.seen)}
         tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
         record = TypeAdapter(Record).dump_json(self.record).decode()
         tensors["checksum"] = _checksum(record, tensors)
-        files.write(path, safetensors.torch.save(tensors, {"probeline": record}))
+        return safetensors.torch.save(tensors, {"probeline": record})
 
     @classmethod
     def load(cls, path: files.PathLike) -> "Probe":
+        path = hub.probe_file(path)
         if not Path(path).is_file():
             raise ProbelineError(f"There is no probe file at {path}. Make one with train.")
         try:

@@ -47,7 +47,7 @@ class Hosting:
             raise ProbelineError("--audit-text needs a log to write to. Name one with --audit.")
 
     def spare(self, probe: PathLike) -> None:
-        if self.audit is not None and self.audit.exists() and self.audit.samefile(probe):
+        if self.audit is not None and self.audit.exists() and Path(probe).exists() and self.audit.samefile(probe):
             raise ProbelineError(f"The audit log would be written into the probe {probe}. Name another file.")
 
 

@@ -1,5 +1,6 @@
 // The conversation. All of it is there as plain text, to search and to copy, and it is coloured as it comes into view.
 const BREAK_AT_LINE = 300, BREAK_AT_SPACE = 1500, BREAK_ANYWHERE = 3000;
+const ALWAYS_COLOURED = 1000;
 const marks = new Map(data.marks);
 const cellOf = []; // for each token: { text, first, count, paragraph }
 const responseStarts = [];
@@ -88,7 +89,8 @@ function cutIntoParagraphs({ texts, counts }) {
     paragraph.style.containIntrinsicHeight = `auto ${lines}lh`;
     for (const cell of run) cell.paragraph = paragraph;
     paragraphs.set(paragraph, run);
-    watcher.observe(paragraph);
+    if (run[0].first < ALWAYS_COLOURED) inView.add(paragraph);
+    else watcher.observe(paragraph);
     return paragraph;
   });
 }

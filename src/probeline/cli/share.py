@@ -1,0 +1,20 @@
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import probeline
+from probeline.cli.flags import options
+from probeline.settings import Sharing
+
+
+def share(
+    probe: str, place: str, /, *, sharing: Annotated[Sharing | None, Parameter(name="*", group="Sharing")] = None
+) -> None:
+    """Write a probe and its model card to a folder or to the Hugging Face Hub.
+
+    Args:
+        probe: A probe file.
+        place: A folder, or hf://owner/name.
+    """
+    probeline.share(probe, place, **options(sharing))
+    print(place)
