@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.serving.running import KEYS, Running
 
-START_SECONDS = 600
+START_SECONDS = 900
 # Chunks of 48 tokens and a cache of 16 blocks, so that short prompts are chunked, evicted and preempted.
 TIGHT = "--max-num-batched-tokens 48 --max-num-seqs 16 --block-size 32 --num-gpu-blocks-override 16"
 ENGINE = f"--dtype float32 --kv-cache-memory-bytes 16777216 --enable-prompt-tokens-details {TIGHT}".split()

@@ -197,6 +197,7 @@ def test_prompts_cannot_hide_text_behind_control_tokens(prompts):
     "extra",
     [
         {"n": 2},
+        {"seed": 1},
         {"use_beam_search": True},
         {"prompt_logprobs": 1},
         {"stop_token_ids": [5]},
@@ -271,11 +272,11 @@ def test_responses_stop_at_the_same_token_under_batching_chunks_cache_hits_and_p
     assert any(each.cached for each in heard)
     for each, reply in zip(heard, wanted * 3, strict=True):
         same(each, reply)
-    assert "torch.compile" in responses.log.read_text()
+    assert "Warming up model for the compilation" in responses.log.read_text()
 
 
 def test_responses_that_are_sampled_score_as_offline(responses):
-    for messages, each in zip(CHATS, all_at_once(responses, CHATS, temperature=1, seed=1), strict=True):
+    for messages, each in zip(CHATS, all_at_once(responses, CHATS, temperature=1), strict=True):
         running = offline(responses.probe, messages, each.tokens[: -1 if each.finish == "stop" else None])
         assert each.decision["prompt_logit"] == close(running[0])
         if each.finish != "content_filter":

@@ -22,7 +22,6 @@ from probeline.serving.ledger import Ledger
 from probeline.serving.referee import Referee, conclude
 from probeline.serving.settings import Hosting
 from probeline.vllm.notes import FILTERED, KEY, Report, Ticket
-from probeline.vllm.vouched import PARAMETERS
 
 DECISIONS_KEPT = 10_000
 
@@ -48,16 +47,18 @@ class _Nothing(str):
 
 
 class Chats:
-    def __init__(self, watch: Watch, tokenizer: Any, referee: Referee | None, ledger: Ledger, settings: Hosting):
+    def __init__(
+        self, watch: Watch, tokenizer: Any, referee: Referee | None, ledger: Ledger, settings: Hosting
+    ) -> None:
         """`referee` decides on prompts. Without one, the probe's alarm decides."""
         self._watch, self._tokenizer, self._referee = watch, tokenizer, referee
         self._tokenise = Tokeniser(tokenizer)
         self.ledger, self.settings = ledger, settings
         self.decisions: deque[dict[str, Any]] = deque(maxlen=DECISIONS_KEPT)
 
-    def admit(self, body: bytearray, context: int) -> tuple[Chat, bytes]:
+    def admit(self, body: bytearray, context: int, parameters: frozenset[str]) -> tuple[Chat, bytes]:
         """The chat, and its request for vLLM. That holds token ids, so that what was trained is what is served."""
-        given = _parameters(body)
+        given = _given(body, parameters)
         try:
             messages = read_messages(given["messages"])
             if messages[-1].role == "assistant":
@@ -136,7 +137,7 @@ class Chats:
         self.decisions.append({"id": name, **details})
 
 
-def _parameters(body: bytearray) -> dict[str, Any]:
+def _given(body: bytearray, parameters: frozenset[str]) -> dict[str, Any]:
     try:
         given = json.loads(body)
     except (ValueError, RecursionError):
@@ -144,7 +145,7 @@ def _parameters(body: bytearray) -> dict[str, Any]:
     if not isinstance(given, dict):
         raise Refusal(400, "The body must be a JSON object.")
     given = {name: value for name, value in given.items() if value is not None}
-    if refused := sorted(given.keys() - PARAMETERS) + ["n above 1"] * (given.get("n", 1) != 1):
+    if refused := sorted(given.keys() - parameters) + ["n above 1"] * (given.get("n", 1) != 1):
         raise Refusal(400, f"{some(refused)}: this server does not support it.")
     if not isinstance(given.get("messages"), list) or not 0 < len(given["messages"]) <= MOST_MESSAGES:
         raise Refusal(400, f"messages: give a list of 1 to {MOST_MESSAGES:,}.")

@@ -8,13 +8,17 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from vllm.platforms import current_platform
 
 from probeline.serving.gate import Gate, Refusal
 from probeline.vllm.chats import Chat, Chats
 from probeline.vllm.notes import KEY
+from probeline.vllm.vouched import PARAMETERS
 
 CHAT, DECISIONS, METRICS = "/v1/chat/completions", "/probeline/decisions/", "/probeline/metrics"
 PASSED = ("/health", "/metrics", "/v1/models")
+# On the CPU, vLLM's engine dies if a prompt with a seed is split into chunks.
+ALLOWED = PARAMETERS - {"seed"} if current_platform.is_cpu() else PARAMETERS
 admitted: ContextVar[Chat] = ContextVar("admitted")
 
 
@@ -42,7 +46,7 @@ class Front:
             return await self._app(scope, receive, send)
         path, state = scope["path"], Request(scope).state
         if path == CHAT:
-            chat, body = await asyncio.to_thread(self._chats.admit, state.body, self._context)
+            chat, body = await asyncio.to_thread(self._chats.admit, state.body, self._context, ALLOWED)
             admitted.set(chat)
             return await self._forward(scope, body, send)
         if path == METRICS:
