@@ -60,22 +60,30 @@ def probes(arch, layers):
 
 
 def in_browser(browser, path):
-    """Seconds to open the page, and to jump to its end."""
-    tab = browser.new_page(offline=True)
-    start = time.perf_counter()
+    """Seconds to open the page, the CPU seconds of all browser processes meanwhile, and a jump's seconds."""
+    tab, session = browser.new_page(offline=True), browser.new_browser_cdp_session()
+
+    def spent():
+        return {each["id"]: each["cpuTime"] for each in session.send("SystemInfo.getProcessInfo")["processInfo"]}
+
+    before, start = spent(), time.perf_counter()
     tab.goto(path.as_uri())
     tab.evaluate(PAINTED)
-    opened = time.perf_counter()
+    opening = time.perf_counter() - start
+    cpu = sum(seconds - before.get(process, 0) for process, seconds in spent().items())
+    start = time.perf_counter()
     tab.evaluate(f"goTo({TOKENS - 1})")
     tab.evaluate(PAINTED)
-    jumped = time.perf_counter()
+    jumping = time.perf_counter() - start
     tab.close()
-    return opened - start, jumped - opened
+    return opening, cpu, jumping
 
 
 def main():
-    print(f"| a row of {TOKENS:,} tokens | probes | page | score and write | open (target 2 s) | jump to the end |")
-    print("| --- | --- | --- | --- | --- | --- |")
+    print(
+        f"| a row of {TOKENS:,} tokens | probes | page | score and write | open (target 2 s) | its CPU | jump to end |"
+    )
+    print("| --- " * 7 + "|")
     cases = [("rolling", probes("rolling", 1)), ("20 linear", probes("linear", 20))]
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"))

@@ -81,6 +81,9 @@ def test_the_index_agrees_with_score_and_leads_to_each_row(tab, tiny_probe, tiny
     tab.click("tbody a")
     assert tab.inner_text("h1") == "Row r3: false alarm"
     assert "zebra" in tab.locator("#windows button").first.inner_text()
+    store = probeline.extract(rows[3:4], tmp_path / "store", model=tiny_model)
+    trace, (token, *shown) = Probe.load(tiny_probe).trace(store.read(0)), hovered(tab, "zebra")
+    assert shown == pytest.approx([trace.local[token], trace.running[token]], abs=0.02)
     tab.locator("#windows button").first.click()
     assert tab.locator(".here.won").count() == 1
     tab.click("text=all rows")
@@ -117,7 +120,7 @@ def test_layers_switch_and_the_heat_map_shows_each(tab, by_layer, tmp_path):
         assert store.rows[1].text[slice(*store.tokens(1)[token, 3:])] == " zebra"
         assert shown == pytest.approx([trace.local[token], trace.running[token]], abs=0.006)
         level = np.tanh(trace.local[token] / 2)
-        wanted = 255 + (np.array([245, 140, 30] if level > 0 else [74, 154, 214]) - 255) * abs(level)
+        wanted = 255 + (np.array([245, 140, 30] if level > 0 else [134, 187, 230]) - 255) * abs(level)
         place = {"x": (token + 0.5) / len(trace.local) * tab.locator("#heat").bounding_box()["width"], "y": 15 * at + 7}
         pixel = tab.evaluate("({x, y}) => [...heat.getContext('2d').getImageData(x, y, 1, 1).data]", place)[:3]
         assert pixel == pytest.approx(wanted, abs=1)

@@ -13,6 +13,7 @@ from probeline.nn import Mean
 from probeline.pages.text import Spelling, blocks, readable
 from probeline.pages.tracing import Traced, winning_windows
 from probeline.probe import Probe
+from probeline.probe.trace import Trace
 
 OPENING_CHARACTERS, FACT_CHARACTERS = 160, 300
 FULL_COLOUR = 0.98
@@ -30,13 +31,13 @@ def about_probes(named: Sequence[tuple[str, Probe]], rows: Sequence[Traced]) -> 
     for at, (_, probe) in enumerate(named):
         record = probe.record
         model = record.source.model or "imported activations"
-        distances = np.abs(np.concatenate([row.traces[at].local for row in rows]) - record.threshold)
+        margins = np.concatenate([row.traces[at].local for row in rows]) - record.threshold
         about.append(
             {
                 "name": names[at],
                 "what": readable(f"{record.architecture} on {layers[at]} of {model}"),
                 "threshold": record.threshold,
-                "reach": float(np.quantile(distances, FULL_COLOUR)) or 1.0,
+                "reach": [_reach(-margins), _reach(margins)],
                 "mean": isinstance(probe.network.active, Mean),
             }
         )
@@ -70,7 +71,7 @@ def row_content(traced: Traced, probes: Sequence[Probe], spell: Spelling) -> dic
             {
                 "logit": float(trace.running[-1]),
                 "local": _packed(trace.local),
-                "running": _packed(trace.running),
+                "running": None if _is_mean(trace) else _packed(trace.running),
                 "windows": winning_windows(probe, trace),
                 "heads": len(trace.winners),
                 "seen": mark in probe.seen,
@@ -78,6 +79,11 @@ def row_content(traced: Traced, probes: Sequence[Probe], spell: Spelling) -> dic
             for probe, trace in zip(probes, traced.traces, strict=True)
         ],
     }
+
+
+def _reach(margins: np.ndarray) -> float:
+    """How far the scale goes above zero. Each side has its own, or the many low tokens would pale the few high ones."""
+    return float(np.quantile(margins[margins > 0], FULL_COLOUR)) if margins.max() > 0 else 1.0
 
 
 def _facts(row: Row, tokens: int, marked: int) -> list[tuple[str, str]]:
@@ -93,6 +99,12 @@ def _facts(row: Row, tokens: int, marked: int) -> list[tuple[str, str]]:
 def _shortened(value: Any, most: int) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
     return readable(text if len(text) <= most else text[:most].removesuffix("\r") + "…")
+
+
+def _is_mean(trace: Trace) -> bool:
+    """Whether the script can work out the running logit, which halves a page with many layers."""
+    means = trace.local.cumsum(dtype=float) / np.arange(1, len(trace.local) + 1)
+    return np.allclose(means, trace.running, rtol=0, atol=1e-4)
 
 
 def _packed(values: np.ndarray) -> str:

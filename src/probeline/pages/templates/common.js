@@ -3,7 +3,7 @@
 const $ = (selector) => document.querySelector(selector);
 const data = JSON.parse($("#data").textContent);
 const SCALES = {
-  "blue-orange": [[74, 154, 214], [245, 140, 30]],
+  "blue-orange": [[134, 187, 230], [245, 140, 30]],
   "red-green": [[240, 95, 95], [70, 190, 95]],
 };
 // Links carry the reader's choices from page to page.
@@ -31,6 +31,8 @@ function colour(level) {
   const strength = Math.min(1, Math.abs(level));
   return `rgb(${SCALES[view.scale][level < 0 ? 0 : 1].map((end) => Math.round(255 + (end - 255) * strength))})`;
 }
+
+const logitColour = (logit, { threshold, reach }) => colour((logit - threshold) / reach[logit < threshold ? 0 : 1]);
 
 function result(logit, label) {
   const flagged = logit >= probe().threshold;

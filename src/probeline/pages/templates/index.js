@@ -11,7 +11,7 @@ const ORDERS = {
 
 function line(row) {
   const logit = element("td", {}, number(row.logits[view.probe]));
-  logit.style.background = colour(margin(row) / probe().reach);
+  logit.style.background = logitColour(row.logits[view.probe], probe());
   return element(
     "tr",
     {},

@@ -28,11 +28,10 @@ function showTip(event) {
 
 function drawLegend() {
   const { threshold, reach } = probe();
-  const ticks = view.by === "probability" ? [0, 0.5, 1] : [-reach, 0, reach].map((step) => number(threshold + step));
+  const ticks = view.by === "probability" ? [0, 0.5, 1] : [-reach[0], 0, reach[1]].map((step) => number(threshold + step));
   const [bar, ...labels] = $("#legend").children;
   bar.style.background = `linear-gradient(to right, ${[-1, 0, 1].map((level) => colour(level))})`;
   labels.forEach((label, at) => (label.textContent = ticks[at]));
-  document.body.className = view.scale;
 }
 
 function drawWindows() {

@@ -1,5 +1,5 @@
 // The conversation. All of it is there as plain text, to search and to copy, and it is coloured as it comes into view.
-const BREAK_AT_LINE = 300, BREAK_AT_SPACE = 1500, BREAK_ANYWHERE = 3000;
+const BREAK_AT_LINE = 300, BREAK_AT_SPACE = 1000, BREAK_ANYWHERE = 1200;
 const ALWAYS_COLOURED = 1000;
 const marks = new Map(data.marks);
 const cellOf = []; // for each token: { text, first, count, paragraph }
@@ -8,11 +8,14 @@ const paragraphs = new Map(); // element to cells
 const inView = new Set();
 const unpacked = new Map();
 
-// `kind` is "local" or "running".
+// `kind` is "local" or "running". A running logit that is left out is the mean so far.
 function series(kind, at = view.probe) {
   const key = kind + at;
-  if (!unpacked.has(key)) {
-    const packed = data.scores[at][kind];
+  const packed = data.scores[at][kind];
+  if (!unpacked.has(key) && packed === null) {
+    let sum = 0;
+    unpacked.set(key, series("local", at).map((logit, token) => (sum += logit) / (token + 1)));
+  } else if (!unpacked.has(key)) {
     const bytes = Uint8Array.fromBase64?.(packed) ?? Uint8Array.from(atob(packed), (byte) => byte.charCodeAt(0));
     unpacked.set(key, new Float32Array(bytes.buffer));
   }
@@ -31,8 +34,7 @@ function extremes(values, first, end) {
 // Tokens that share a character or a pixel take the colour of the highest, so that no peak is hidden.
 function colourOf(first, end, at = view.probe) {
   const logit = extremes(series(view.by === "running" ? "running" : "local", at), first, end)[1];
-  const { threshold, reach } = data.probes[at];
-  return colour(view.by === "probability" ? 2 * sigmoid(logit) - 1 : (logit - threshold) / reach);
+  return view.by === "probability" ? colour(2 * sigmoid(logit) - 1) : logitColour(logit, data.probes[at]);
 }
 
 function isMarked(cell) {
@@ -89,8 +91,9 @@ function cutIntoParagraphs({ texts, counts }) {
     paragraph.style.containIntrinsicHeight = `auto ${lines}lh`;
     for (const cell of run) cell.paragraph = paragraph;
     paragraphs.set(paragraph, run);
-    if (run[0].first < ALWAYS_COLOURED) inView.add(paragraph);
-    else watcher.observe(paragraph);
+    paragraph.className = run[0].first < ALWAYS_COLOURED ? "" : "lazy";
+    if (paragraph.className) watcher.observe(paragraph);
+    else inView.add(paragraph);
     return paragraph;
   });
 }
