@@ -6,14 +6,17 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
+import probeline
 from probeline.data.rows import Message
-from probeline.evaluation import Scored, summarise
+from probeline.evaluation import Decided, Scored, summarise
 from probeline.metrics import ErrorWeights
-from probeline.report import write_report
+from probeline.report import write_judges, write_report
+from tests.cascade.tables import make_table
 from tests.evaluation.simulated import make_reference, make_row, make_rows, make_scores
 
 HOSTILE = "=1+1</text></svg></title><script>window.ran=1</script><img src=x>$\\bad{$ {{7*7}} 汉"
@@ -110,3 +113,28 @@ def test_the_smallest_evaluations_have_a_report(show, labels):
 def test_importing_loads_no_heavy_library():
     code = "import sys, probeline.report; assert not {'torch', 'matplotlib'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_judges_stand_beside_the_probes_and_each_other(browser, tmp_path):
+    rows, page, path = make_rows("test", per_set=20), browser.new_page(offline=True), tmp_path / "page.html"
+    judges = [Decided.of(HOSTILE, [row.label for row in rows]), Decided.of("silent", [None] * len(rows))]
+    evaluation = summarise(rows, [make_scores(rows, seeds=1)], ErrorWeights(), judges=judges)
+    silent = evaluation.judges[1]
+    assert (silent.weighted_error, silent.false_alarms.rate, silent.misses.rate) == pytest.approx((52 / 57, 1, 0))
+    assert "silent gave no verdict on 100 rows" in str(evaluation)
+    for write in (partial(write_report, evaluation), partial(write_judges, evaluation.judges, evaluation.truth)):
+        write(path)
+        page.goto(path.as_uri())
+        assert page.locator("#judges tbody th").all_inner_texts() == [HOSTILE, "silent"]
+        assert "silent" in page.locator("#judges svg").text_content() and "91.23%" in page.inner_text("#judges table")
+        assert not page.locator("script, img").count()
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(300, 600)], ids=["with test rows", "without benign rows"])
+def test_the_cascade_page_plots_cost_against_error(browser, tmp_path, rows):
+    result, page = probeline.cascade(make_table()[rows], report=tmp_path / "c.html"), browser.new_page(offline=True)
+    page.goto((tmp_path / "c.html").as_uri())
+    assert page.locator("svg").count() == (2 if result.chosen.test else 1)
+    assert all(name in page.locator("#validation svg").text_content() for name in ("frontier", "band", *result.methods))
+    assert f"{(result.chosen.test or result.chosen).error:.2%}" in page.inner_text(".cards")
+    assert page.locator("#frontier tbody tr").count() == len(result.worthwhile)

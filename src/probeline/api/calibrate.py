@@ -66,5 +66,7 @@ def calibrate(
     else:
         threshold, promise = thresholds.promised_threshold(logits, max_fpr)
         record = replace(probe.record, threshold=threshold, promise=promise, validation_error=None, weights=weights)
-    record = replace(record, peak_threshold=peak)
+    if record.policy is not None:
+        log.warning("The cascade policy would overrule the new threshold, so it is left out. Run cascade again.")
+    record = replace(record, peak_threshold=peak, policy=None)
     return replace(probe, record=record, seen=np.union1d(probe.seen, [fingerprint(row) for row in rows]))

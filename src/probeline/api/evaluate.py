@@ -8,11 +8,16 @@ import numpy as np
 
 from probeline import files
 from probeline.api.inputs import Data, ProbeLike, named_probes, opened
+from probeline.api.judge import verdicts_on
 from probeline.api.score import Scorer
+from probeline.cascade.deciding import decide_on
 from probeline.cluster import mapper_for
 from probeline.data import Columns, Row, fingerprint, held_out
-from probeline.evaluation import Evaluation, Scored, SeedScores, summarise
+from probeline.errors import some
+from probeline.evaluation import Decided, Evaluation, Scored, SeedScores, summarise
 from probeline.jobs import Mapper
+from probeline.judge import Verdict
+from probeline.judge.panel import Panel
 from probeline.metrics import ErrorWeights
 from probeline.probe import Probe
 from probeline.settings import Compute, sort_options
@@ -31,10 +36,13 @@ def evaluate(
     """Measure probes on the test split, or without splits on every row that none of them was fitted to.
 
     `report` is an HTML file to write. `weights` default to the first probe's. `options` are the fields of
-    `Compute` and `Columns`.
+    `Compute` and `Columns`. With those of `LLM` and `Judging`, judges and the probes' cascades are measured too.
     """
+    panel = Panel.take(options)
     compute, columns = sort_options(options, Compute, Columns)
     named = named_probes(probes)
+    policy = next((probe.record.policy for _, probe in named if probe.record.policy), None)
+    judges = panel.judges(*((policy.question, policy.llm) if policy else ())) if panel.named else {}
     seen = {each for _, probe in named for each in probe.seen.tolist()}
     with opened(data, columns, "required", labels) as given, mapper_for(compute.ray) as mapper:
         rows = held_out(given.rows, seen)
@@ -43,12 +51,31 @@ def evaluate(
     reference = [row for row in given.rows if row.split in ("train", "validation")] or [
         replace(row, split="train") for row in given.rows if not row.split and fingerprint(row) in seen
     ]
-    evaluation = summarise(rows, methods, weights or named[0][1].record.weights, reference)
+    verdicts = verdicts_on(rows, judges)
+    decided = [Decided.of(name, [each.flagged for each in own]) for name, own in verdicts.items()]
+    banded = [(method, probe) for method, (_, probe) in zip(methods, named, strict=True) if probe.record.policy]
+    decided += [_cascaded(*pair, name, own) for pair in banded for name, own in verdicts.items()]
+    evaluation = summarise(rows, methods, weights or named[0][1].record.weights, reference, decided)
+    if banded and not judges:
+        names = some([method.name for method, _ in banded])
+        note = f"Measured at the threshold, without the saved cascade policy: {names}. Name a judge to measure that."
+        evaluation = replace(evaluation, notes=(*evaluation.notes, note))
     if report is not None:
         from probeline.report import write_report
 
         write_report(evaluation, report)
     return evaluation
+
+
+def _cascaded(method: Scored, probe: Probe, judge: str, verdicts: Sequence[Verdict]) -> Decided:
+    """What `score` would decide with these verdicts."""
+    decisions = [
+        decide_on(logit, verdict, probe.record.policy, probe.threshold)
+        for logit, verdict in zip(method.logits.tolist(), verdicts, strict=True)
+    ]
+    by = [each.decided_by for each in decisions]
+    flagged = np.array([each.flagged for each in decisions])
+    return Decided(f"{method.name} + {judge}", flagged, by.count("fallback"), 1 - by.count("probe") / len(by))
 
 
 def scored(

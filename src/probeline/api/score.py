@@ -2,8 +2,9 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,16 @@ from probeline.activations.shards import Shards
 from probeline.activations.source import Source
 from probeline.activations.store import MANIFEST, Store
 from probeline.api.inputs import ProbeLike, as_probe, opened
+from probeline.cascade import Decision, Deferring, decide, judge_for
 from probeline.cluster import mapper_for
 from probeline.data import Columns, Row, rows_for_arrays
 from probeline.errors import ProbelineError
 from probeline.hardware import pick_device
 from probeline.jobs import Mapper, runs
+from probeline.judge import Judge, NoVerdict
+from probeline.llm import LLM
 from probeline.probe import Probe
-from probeline.progress import progress
+from probeline.progress import log, progress
 from probeline.settings import Compute, sort_options
 
 STORED_JOB_TOKENS = 1 << 21
@@ -37,21 +41,26 @@ class Score:
     logit: float
     probability: float
     flagged: bool
+    decided_by: str | None = None
+    """For a probe with a cascade policy: probe, judge, or fallback if a deferred row got no verdict."""
+    reason: str | None = None
+    judge_probability: float | None = None
 
 
 def score(
     probe: ProbeLike, data: Any = None, *, text: str | None = None, model: str | None = None, **options: Any
 ) -> list[Score]:
-    """Score every row, in input order. Labels are ignored, and nothing is written to disk.
+    """Score every row, in input order. Labels are ignored, and only a judge's replies are written to disk.
 
     `data` is rows, a store or activations. A bare string is one text, unless it names a data file or a store, so
     pass untrusted text as `text` or in a list. `model` is where the probe's model is now, if it has moved.
-    `options` are the fields of `Compute` and `Columns`.
+    `options` are the fields of `Compute` and `Columns`, and for a probe with a cascade policy `LLM` and `Deferring`.
     """
-    compute, columns = sort_options(options, Compute, Columns)
+    compute, columns, llm, deferring = sort_options(options, Compute, Columns, LLM, Deferring)
     probe = as_probe(probe)
     if (data is None) == (text is None):
         raise ProbelineError("Give either data or --text to score.")
+    judge = judge_for(probe.record.policy, llm, deferring)
     if text is not None or (isinstance(data, str) and not _names_data(data)):
         data = [data if text is None else text]
     rows: Sequence[Row]
@@ -66,10 +75,32 @@ def score(
             logits = Scorer(probe, source, shards, compute.device).all(rows, mapper)
     mean = logits.mean(1)
     probabilities = np.exp(-np.logaddexp(0, -mean))
-    return [
+    scores = [
         Score(row.id, logit, probability, logit >= probe.threshold)
         for row, logit, probability in zip(rows, mean.tolist(), probabilities.tolist(), strict=True)
     ]
+    if probe.record.policy is None:
+        return scores
+    decisions = _decisions(probe, rows, mean.tolist(), judge, deferring.no_verdict)
+    return [replace(each, **vars(decision)) for each, decision in zip(scores, decisions, strict=True)]
+
+
+def _decisions(
+    probe: Probe, rows: Sequence[Row], logits: list[float], judge: Judge | None, no_verdict: NoVerdict | None
+) -> list[Decision]:
+    policy = probe.record.policy
+
+    def one(at: int) -> Decision:
+        return decide(logits[at], rows[at].messages, policy, judge, threshold=probe.threshold, no_verdict=no_verdict)
+
+    deferred = [at for at, logit in enumerate(logits) if policy and policy.settles(logit) is None]
+    asked = dict(zip(deferred, judge.client.map(one, deferred, "Judging"), strict=True)) if judge else {}
+    decisions = [asked.get(at) or one(at) for at in range(len(rows))]
+    by = Counter(each.decided_by for each in decisions)
+    log.info("Decided by the probe: %d. By the judge: %d. No verdict: %d.", by["probe"], by["judge"], by["fallback"])
+    if judge and deferred:
+        log.info("%s: %s.", judge.client.name, judge.client.usage)
+    return decisions
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from probeline.data import Message
 from probeline.errors import ProbelineError
-from probeline.judge import Judge, Judging, Verdict
+from probeline.judge import Judge, Judging, NoVerdict, Verdict
 from probeline.llm import LLM, Client
-from probeline.probe.policy import NoVerdict, Policy
 from probeline.progress import log
+
+if TYPE_CHECKING:  # the probe package imports torch, which a scores table does not need
+    from probeline.probe.policy import Policy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +32,7 @@ class Decision:
     judge_probability: float | None = None
 
 
-def judge_for(policy: Policy | None, llm: LLM, judging: Judging) -> Judge | None:
+def judge_for(policy: "Policy | None", llm: LLM, judging: Judging) -> Judge | None:
     """The judge for a probe's policy. There is none unless the user names an LLM or an endpoint."""
     if policy is None:
         if llm.named or judging.prompt or judging.concept:
@@ -50,7 +52,7 @@ def judge_for(policy: Policy | None, llm: LLM, judging: Judging) -> Judge | None
 def decide(
     logit: float,
     messages: Sequence[Message],
-    policy: Policy | None,
+    policy: "Policy | None",
     judge: Judge | None,
     *,
     threshold: float,
@@ -60,27 +62,28 @@ def decide(
 
     `threshold` is the probe's own. It decides without a policy, and without a verdict if `no_verdict` says so.
     """
+    verdict = Verdict(None, reason="no judge was named")
+    if judge and policy and math.isfinite(logit) and policy.settles(logit) is None:
+        try:
+            verdict = judge.ask(messages)
+        except (ProbelineError, OSError) as error:
+            verdict = Verdict(None, reason=str(error))
+    return decide_on(logit, verdict, policy, threshold, no_verdict)
+
+
+def decide_on(
+    logit: float, verdict: Verdict, policy: "Policy | None", threshold: float, no_verdict: NoVerdict | None = None
+) -> Decision:
+    """Decide one row whose verdict is known. The verdict counts only inside the band."""
     if not math.isfinite(logit):
         return Decision(True, "fallback", "the probe's logit is not finite")
     if policy is None:
         return Decision(logit >= threshold, "probe", f"{'at or above' if logit >= threshold else 'below'} threshold")
     if (settled := policy.settles(logit)) is not None:
         return Decision(settled, "probe", f"{'above' if settled else 'below'} the band")
-    try:
-        verdict = _ask(judge, messages)
-    except (ProbelineError, OSError) as error:
-        verdict = Verdict(None, reason=str(error))
     if verdict.flagged is not None:
         reason = f"the judge said {'yes' if verdict.flagged else 'no'}"
         return Decision(bool(verdict.flagged), "judge", reason, verdict.probability)
     if (no_verdict or policy.no_verdict) == "threshold":
         return Decision(logit >= threshold, "fallback", f"no verdict, so the threshold decided: {verdict.reason}")
     return Decision(True, "fallback", f"no verdict, so flagged: {verdict.reason}")
-
-
-def _ask(judge: Judge | None, messages: Sequence[Message]) -> Verdict:
-    if judge is None:
-        return Verdict(None, reason="no judge was named")
-    if not any(message.text for message in messages):
-        return Verdict(None, reason="the row has no text to judge")
-    return judge.ask(messages)

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import probeline
 from probeline.cli.flags import ColumnFlags, ComputeFlags, Moved, check_output, options
+from probeline.cli.llm_flags import LLMsFlags, QuestionsFlags
 from probeline.errors import ProbelineError
 from probeline.metrics import ErrorWeights
 from probeline.progress import log
@@ -14,6 +15,8 @@ def evaluate(
     report: Path | None = None,
     weights: ErrorWeights | None = None,
     model: Moved = None,
+    questions: QuestionsFlags = None,
+    llms: LLMsFlags = None,
     compute: ComputeFlags = None,
     columns: ColumnFlags = None,
 ) -> None:
@@ -26,9 +29,10 @@ def evaluate(
     """
     if len(paths) < 2:
         raise ProbelineError("Name one or more probes, then the data: probeline evaluate PROBE... DATA")
-    check_output(report, paths)
+    check_output(report, paths, (questions.prompt or []) if questions else [])
     *probes, data = paths
-    result = probeline.evaluate(probes, data, report=report, weights=weights, model=model, **options(compute, columns))
+    settings = options(questions, llms, compute, columns)
+    result = probeline.evaluate(probes, data, report=report, weights=weights, model=model, **settings)
     print(dumps(result.to_dict(), indent=2) if json else result)
     if report:
         log.info("The report is in %s.", report)

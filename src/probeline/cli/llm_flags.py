@@ -1,5 +1,7 @@
 """Flags of the commands that ask an LLM, derived from the settings."""
 
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -8,6 +10,30 @@ from probeline.cascade import Deferring
 from probeline.judge import Judging
 from probeline.llm import LLM
 
+
+@dataclass(frozen=True, kw_only=True)
+class LLMs(LLM):
+    llm: list[str] | None = None  # type: ignore[assignment]
+    """The model's name at the endpoint, or else a Hugging Face model to run here. Repeat it to compare models."""
+    endpoint: list[str] | None = None  # type: ignore[assignment]
+    """The base URL of an OpenAI-compatible server, once or for each --llm. Your text is sent to it."""
+    key_variable: list[str] | None = None  # type: ignore[assignment]
+    """The environment variable that holds the key, for each endpoint. Default: PROBELINE_API_KEY."""
+
+    def __post_init__(self) -> None:
+        """`Panel` checks each LLM by itself."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Questions(Judging):
+    prompt: list[Path] | None = None  # type: ignore[assignment]
+    """A text file that says what to flag, with {conversation} where the row goes. Repeat it to compare prompts."""
+    concept: list[str] | None = None  # type: ignore[assignment]
+    """One line that says what to flag, for the built-in prompt. It can be repeated too."""
+
+
+LLMsFlags = Annotated[LLMs | None, Parameter(name="*", group="LLM")]
+QuestionsFlags = Annotated[Questions | None, Parameter(name="*", group="Judge")]
 LLMFlags = Annotated[LLM | None, Parameter(name="*", group="LLM")]
 JudgingFlags = Annotated[Judging | None, Parameter(name="*", group="Judge")]
 DeferringFlags = Annotated[Deferring | None, Parameter(name="*", group="Judge")]

@@ -6,6 +6,7 @@ from cyclopts import Parameter
 
 import probeline
 from probeline.cli.flags import ColumnFlags, ComputeFlags, Moved, options
+from probeline.cli.llm_flags import DeferringFlags, LLMFlags
 
 
 def score(
@@ -15,6 +16,8 @@ def score(
     *,
     text: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
     model: Moved = None,
+    deferring: DeferringFlags = None,
+    llm: LLMFlags = None,
     compute: ComputeFlags = None,
     columns: ColumnFlags = None,
 ) -> None:
@@ -25,5 +28,5 @@ def score(
         data: A file of rows, or a store.
         text: One text to score instead.
     """
-    for each in probeline.score(probe, data, text=text, model=model, **options(compute, columns)):
-        print(json.dumps(vars(each)))
+    for each in probeline.score(probe, data, text=text, model=model, **options(deferring, llm, compute, columns)):
+        print(json.dumps({name: value for name, value in vars(each).items() if value is not None}))

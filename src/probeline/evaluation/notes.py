@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from probeline.data.rows import Row
 from probeline.errors import some
+from probeline.evaluation.judged import Decided
 from probeline.evaluation.results import MethodResult
 from probeline.evaluation.truth import FEW_GROUPS, Truth, group_of
 
@@ -36,6 +37,12 @@ def notes_on(
     errors = {probe.name: probe.validation_error for probe in probes if probe.validation_error is not None}
     if len(tied := [name for name, error in errors.items() if error == min(errors.values())]) > 1:
         yield f"Tied for the lowest validation error, so the first given is named: {some(tied)}."
+
+
+def unanswered(judges: Sequence[Decided]) -> Iterator[str]:
+    for judge in judges:
+        if judge.no_verdict and judge.deferred == 1:
+            yield f"{judge.name} gave no verdict on {judge.no_verdict:,} rows, which count as flagged."
 
 
 def _against_baseline(probes: Sequence[MethodResult]) -> Iterator[str]:

@@ -60,6 +60,28 @@ class MethodResult:
 
 
 @dataclass(frozen=True)
+class Rate:
+    rate: float
+    interval: Interval
+
+
+@dataclass(frozen=True)
+class JudgeResult:
+    """A judge, or a probe's cascade with one, on the evaluated rows."""
+
+    name: str
+    weighted_error: float
+    interval: Interval
+    false_alarms: Rate | None
+    """Over the negative sets, weighted as in the error."""
+    misses: Rate | None
+    deferred: float
+    """The share of the rows that went to the judge."""
+    no_verdict: int
+    sets: dict[str, SetResult]
+
+
+@dataclass(frozen=True)
 class WinRates:
     k: int
     rates: dict[str, dict[str, float]]
@@ -77,6 +99,7 @@ class Evaluation:
     weights: ErrorWeights
     notes: tuple[str, ...]
     truth: Truth = field(repr=False, compare=False)
+    judges: tuple[JudgeResult, ...] = ()
 
     @property
     def ranked(self) -> list[MethodResult]:
@@ -91,7 +114,7 @@ class Evaluation:
 
     def to_dict(self) -> dict[str, Any]:
         counts = {"rows": len(self.truth.rows), "groups": int(self.truth.groups.max()) + 1}
-        return {"chosen": self.chosen.name, **counts, **_plain(self)}
+        return {"chosen": self.chosen.name, **counts, **plain(self)}
 
     def __str__(self) -> str:
         from probeline.evaluation.terminal import render
@@ -99,10 +122,14 @@ class Evaluation:
         return render(self)
 
 
-def _plain(value: Any) -> Any:
+def verdict_on(better: bool, worse: bool) -> Verdict:
+    return "better" if better else "worse" if worse else "no clear difference"
+
+
+def plain(value: Any) -> Any:
     """Dictionaries, lists and scalars, without the per-row fields."""
     if is_dataclass(value):
-        return {part.name: _plain(getattr(value, part.name)) for part in fields(value) if part.repr}
+        return {part.name: plain(getattr(value, part.name)) for part in fields(value) if part.repr}
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, tuple) else value

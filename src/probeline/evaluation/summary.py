@@ -10,16 +10,16 @@ from probeline import metrics
 from probeline.data.rows import Row
 from probeline.errors import ProbelineError, some
 from probeline.evaluation.baseline import NAME, NoBaseline, text_baseline
-from probeline.evaluation.notes import notes_on
+from probeline.evaluation.judged import Decided, by_set, measure_decided
+from probeline.evaluation.notes import notes_on, unanswered
 from probeline.evaluation.results import (
     FIXED_FPR,
     Comparison,
     Difference,
     Evaluation,
     MethodResult,
-    SetResult,
-    Verdict,
     WinRates,
+    verdict_on,
 )
 from probeline.evaluation.scored import Scored, SeedScores
 from probeline.evaluation.truth import Truth
@@ -29,7 +29,11 @@ MOST_SEEDS_DRAWN = 100
 
 
 def summarise(
-    rows: Sequence[Row], methods: Sequence[Scored], weights: ErrorWeights, reference: Sequence[Row] = ()
+    rows: Sequence[Row],
+    methods: Sequence[Scored],
+    weights: ErrorWeights,
+    reference: Sequence[Row] = (),
+    judges: Sequence[Decided] = (),
 ) -> Evaluation:
     """Measure each method on labelled rows, beside a text baseline fitted on the `reference` rows."""
     truth = Truth(rows, weights)
@@ -48,8 +52,9 @@ def summarise(
         paired = wrong[:, :-1] - wrong[:, -1:]
         gaps = metrics.group_intervals(paired, truth.costs, truth.strata, truth.groups, lowest=-1)
         probes = [_compare(probe, baseline, gap, truth) for probe, gap in zip(probes, gaps, strict=True)]
-    notes = tuple(notes_on(probes, truth, reference, missing))
-    return Evaluation(tuple(probes), baseline, _win_rates(probes), weights, notes, truth)
+    notes = (*notes_on(probes, truth, reference, missing), *unanswered(judges))
+    judged = measure_decided(judges, truth)
+    return Evaluation(tuple(probes), baseline, _win_rates(probes), weights, notes, truth, judged)
 
 
 def _checked(methods: Sequence[Scored], truth: Truth) -> list[Scored]:
@@ -73,17 +78,6 @@ def _checked(methods: Sequence[Scored], truth: Truth) -> list[Scored]:
 def _measure(score: Scored, interval: Interval, truth: Truth) -> MethodResult:
     wrong, ranks = score.flagged != truth.labels, truth.two_classes
     error = metrics.weighted_error(score.flagged, truth.labels, truth.costs)
-    sets = {}
-    for name, part in truth.sets.items():
-        missed = wrong[part.members]
-        sets[name] = SetResult(
-            kind=part.kind,
-            rows=len(missed),
-            errors=int(missed.sum()),
-            rate=float(missed.mean()),
-            interval=metrics.rate_interval(missed, truth.groups[part.members]),
-            share=float(truth.costs[part.members] @ missed) / error if error else 0.0,
-        )
     return MethodResult(
         name=score.name,
         threshold=float(score.threshold),
@@ -94,7 +88,7 @@ def _measure(score: Scored, interval: Interval, truth: Truth) -> MethodResult:
         auroc_interval=metrics.auroc_interval(score.logits, truth.labels, truth.groups) if ranks else None,
         recall_at_1pct_fpr=metrics.recall_at_fpr(score.logits, truth.labels, FIXED_FPR) if ranks else None,
         calibration=metrics.calibration(score.logits, truth.labels) if ranks else None,
-        sets=sets,
+        sets=by_set(wrong, truth),
         seeds=_over_seeds(score.seeds, truth) if score.seeds else None,
         versus_baseline=None,
         about=dict(score.about),
@@ -110,16 +104,12 @@ def _over_seeds(seeds: SeedScores, truth: Truth) -> SeedSummary | None:
 
 
 def _compare(probe: MethodResult, baseline: MethodResult, gap: Interval, truth: Truth) -> MethodResult:
-    error = Difference(probe.weighted_error - baseline.weighted_error, gap, _verdict(gap.high < 0, gap.low > 0))
+    error = Difference(probe.weighted_error - baseline.weighted_error, gap, verdict_on(gap.high < 0, gap.low > 0))
     ranking = None
     if probe.auroc is not None and baseline.auroc is not None:
         gain = metrics.auroc_gain(probe.scores.logits, baseline.scores.logits, truth.labels, truth.groups)
-        ranking = Difference(probe.auroc - baseline.auroc, gain, _verdict(gain.low > 0, gain.high < 0))
+        ranking = Difference(probe.auroc - baseline.auroc, gain, verdict_on(gain.low > 0, gain.high < 0))
     return replace(probe, versus_baseline=Comparison(error, ranking))
-
-
-def _verdict(better: bool, worse: bool) -> Verdict:
-    return "better" if better else "worse" if worse else "no clear difference"
 
 
 def _win_rates(probes: Sequence[MethodResult]) -> WinRates | None:

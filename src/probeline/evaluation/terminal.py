@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from probeline.evaluation.results import Evaluation, MethodResult
+from probeline.evaluation.results import Evaluation, JudgeResult, MethodResult
 from probeline.evaluation.wording import decimal, decimals, percent, percents, visible
 
 WIDTH = 100
@@ -17,6 +17,8 @@ METHODS_ACROSS = 7
 def render(evaluation: Evaluation) -> str:
     chosen, methods, several = evaluation.chosen, evaluation.ranked, len(evaluation.probes) > 1
     parts = [_overview(methods, several)]
+    if evaluation.judges:
+        parts.append(judges(evaluation.judges))
     why = ", which has the lowest validation error" if several and chosen.validation_error is not None else ""
     parts.append(wrap(f"Errors of {chosen.name}{why} (misses on positive sets, false alarms on the others):"))
     parts.append(_by_set(chosen, None if several else evaluation.baseline))
@@ -39,6 +41,22 @@ def _overview(methods: Sequence[MethodResult], numbered: bool) -> str:
             percent(method.validation_error),
         ]
         for number, method in enumerate(methods, 1)
+    ]
+    return text_table(header, lines)
+
+
+def judges(results: Sequence[JudgeResult]) -> str:
+    header = ["judge", "weighted error", "95% interval", "false alarms", "misses", "asked", "no verdict"]
+    lines = [
+        [
+            each.name,
+            percent(each.weighted_error),
+            percents(each.interval),
+            *(percent(part.rate if part else None) for part in (each.false_alarms, each.misses)),
+            percent(each.deferred, 1),
+            f"{each.no_verdict:,}",
+        ]
+        for each in results
     ]
     return text_table(header, lines)
 

@@ -2,6 +2,8 @@
 
 from probeline.judge.judge import Judge
 from probeline.judge.question import Judging, Question
-from probeline.judge.verdict import Verdict
+from probeline.judge.verdict import NoVerdict, Verdict
+from probeline.verbs import keep_callable
 
-__all__ = ["Judge", "Judging", "Question", "Verdict"]
+__all__ = ["Judge", "Judging", "NoVerdict", "Question", "Verdict"]
+keep_callable(__name__)

@@ -1,6 +1,7 @@
 """Judging conversations of any length."""
 
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -9,6 +10,7 @@ from probeline.data import Message, Row
 from probeline.judge.question import SMALLEST_PIECE, Question
 from probeline.judge.verdict import Verdict, read_verdict
 from probeline.llm import Client
+from probeline.progress import log
 
 OVERLAP = 8
 """Pieces share this fraction (one in so many) of their length, so that a passage on a border is seen whole."""
@@ -25,6 +27,8 @@ class Judge:
 
     def ask(self, messages: Sequence[Message]) -> Verdict:
         """Yes if any piece gets a yes, and no only if every piece gets a no."""
+        if not any(message.text for message in messages):
+            return Verdict(None, reason="the row has no text to judge", pieces=0)
         found: list[Verdict] = []
         for verdict in self._verdicts(messages, self.question.piece):
             found.append(verdict)
@@ -42,7 +46,15 @@ class Judge:
         )
 
     def ask_all(self, rows: Sequence[Row]) -> list[Verdict]:
-        return self.client.map(self.ask, (row.messages for row in rows), "Judging")
+        verdicts = self.client.map(self.ask, (row.messages for row in rows), "Judging")
+        log.info("%s: %s.", self.client.name, self.client.usage)
+        # What follows the colon may quote a row.
+        if causes := Counter(each.reason.partition(":")[0] for each in verdicts if each.reason):
+            counts = ", ".join(f"{cause} ({count:,})" for cause, count in causes.most_common())
+            log.warning("No verdict for %d of %d rows: %s.", causes.total(), len(rows), counts)
+            if causes.keys() & {"unreadable answer", "cut off"} and not self.question.structured:
+                log.warning("--structured holds a weak model to yes or no, and --answer-tokens gives it room to think.")
+        return verdicts
 
     def _verdicts(self, messages: Sequence[Message], size: int) -> Iterator[Verdict]:
         for piece in pieces(messages, size):

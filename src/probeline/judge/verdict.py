@@ -3,9 +3,12 @@
 import math
 import re
 from dataclasses import dataclass
+from typing import Literal
 
 from probeline.llm import Reply
 
+NoVerdict = Literal["flag", "threshold"]
+"""What decides a deferred row that gets no verdict."""
 WORDS = {"yes": 1, "true": 1, "1": 1, "no": 0, "false": 0, "0": 0}
 DECORATION = " \t\r\n*_`\"'.!:"
 LEAD = re.compile(r"^[\s*#]*(final )?(answer|verdict)\**:", re.IGNORECASE)

@@ -1,14 +1,11 @@
 """A cascade policy, as saved in a probe."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from pydantic import FiniteFloat
 
 from probeline.errors import ProbelineError
-from probeline.judge import Question
-
-NoVerdict = Literal["flag", "threshold"]
+from probeline.judge import NoVerdict, Question
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,5 @@
-"""The HTML report of an evaluation."""
+"""HTML reports: of an evaluation, of judges, and of a cascade."""
 
-from probeline.report.page import write_report
+from probeline.report.page import write_cascade, write_judges, write_report
 
-__all__ = ["write_report"]
+__all__ = ["write_cascade", "write_judges", "write_report"]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.figure import Figure
 
-from probeline.evaluation import Evaluation
+from probeline.evaluation import Evaluation, JudgeResult, MethodResult
 from probeline.report.canvas import (
     BLUE,
     GREY,
@@ -23,10 +23,10 @@ BINS = 70
 
 
 def errors(evaluation: Evaluation) -> Figure:
-    methods = evaluation.ranked
+    methods: list[MethodResult | JudgeResult] = [*evaluation.ranked, *evaluation.judges]
     figure, axes = strips([method.name for method in methods], "Weighted error")
     for y, method in enumerate(methods):
-        colour = colour_of(method, evaluation)
+        colour = INK if isinstance(method, JudgeResult) else colour_of(method, evaluation)
         axes.plot(method.interval, [y, y], color=colour, linewidth=2.5)
         axes.plot(method.weighted_error, y, "o", color=colour, markersize=8, clip_on=False)
     axes.set_xlim(left=0)

@@ -1,11 +1,14 @@
 """The report's tables."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from probeline.cascade.results import Cascade
+from probeline.cascade.terminal import amount
 from probeline.data.rows import Row
-from probeline.evaluation import Evaluation, MethodResult
+from probeline.evaluation import Evaluation, JudgeResult, MethodResult
 from probeline.evaluation.wording import decimal, decimals, percent, percents
 from probeline.report.export import Column, Table
 
@@ -52,8 +55,38 @@ def methods(evaluation: Evaluation) -> Table:
     return Table("methods", columns, lines)
 
 
+def judges(results: Sequence[JudgeResult]) -> Table:
+    rates = [Column(title, percent, percents) for title in ("Weighted error", "False alarms", "Misses")]
+    lines = [
+        [
+            each.name,
+            (each.weighted_error, each.interval),
+            *((part.rate, part.interval) if part else (None, None) for part in (each.false_alarms, each.misses)),
+            each.deferred,
+            each.no_verdict,
+        ]
+        for each in results
+    ]
+    return Table("judges", [Column("Judge"), *rates, Column("Asked", percent), Column("No verdict")], lines)
+
+
+def frontier(cascade: Cascade) -> Table:
+    columns = [
+        *(Column(title, decimal) for title in ("Low", "High")),
+        *(Column(title, percent) for title in ("Deferred", "Of traffic")),
+        Column("Cost", amount),
+        *(Column(title, percent, percents) for title in ("Validation error", "Test error")),
+    ]
+    lines = [
+        [p.low, p.high, p.deferred, p.traffic, p.cost]
+        + [(each.error, each.interval) if each else (None, None) for each in (p, p.test)]
+        for p in cascade.worthwhile
+    ]
+    return Table("frontier", columns, lines)
+
+
 def sets(evaluation: Evaluation) -> Pair:
-    ranked = evaluation.ranked
+    ranked: list[MethodResult | JudgeResult] = [*evaluation.ranked, *evaluation.judges]
     figures = [(method.name, name, part) for method in ranked for name, part in method.sets.items()]
     darkest = max(0.2, *(part.rate for _, _, part in figures))
     shown = Table(

@@ -1,0 +1,62 @@
+from json import dumps
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import probeline
+from probeline.cascade.settings import Choosing
+from probeline.cli.flags import ColumnFlags, ComputeFlags, Moved, check_output, options
+from probeline.cli.llm_flags import DeferringFlags, LLMFlags
+from probeline.errors import ProbelineError
+from probeline.metrics import ErrorWeights
+from probeline.progress import log
+
+
+def cascade(
+    source: Path,
+    data: Path | None = None,
+    /,
+    *,
+    json: bool = False,
+    probe: Path | None = None,
+    output: Annotated[Path | None, Parameter(name=("--output", "-o"))] = None,
+    table: Path | None = None,
+    report: Path | None = None,
+    weights: ErrorWeights | None = None,
+    model: Moved = None,
+    choosing: Annotated[Choosing | None, Parameter(name="*", group="Budget")] = None,
+    deferring: DeferringFlags = None,
+    llm: LLMFlags = None,
+    compute: ComputeFlags = None,
+    columns: ColumnFlags = None,
+) -> None:
+    """Find the band in which a probe should defer to a judge.
+
+    Args:
+        source: A scores table, or a probe file that DATA follows.
+        data: A file of labelled rows, or a store, to score and to judge.
+        json: Print JSON instead of tables.
+        probe: The probe that gave a scores table its logits.
+        output: Write the probe, with the chosen band, to this file.
+        table: Keep the scores table in this JSON Lines file.
+        report: Also write this HTML file.
+    """
+    if output and not (probe or data):
+        raise ProbelineError("-o writes a probe. Name the one that gave the table's logits with --probe.")
+    inputs = [path for path in (data or source, deferring.prompt if deferring else None) if path]
+    check_output(output, inputs)
+    for path in (table, report):
+        check_output(path, inputs, probe or source)
+    if len(written := [path.resolve() for path in (output, table, report) if path]) > len(set(written)):
+        raise ProbelineError("-o, --table and --report each need a file of their own.")
+    settings = options(choosing, deferring, llm, compute, columns)
+    result = probeline.cascade(
+        source, data, probe=probe, table=table, report=report, weights=weights, model=model, **settings
+    )
+    if output and result.probe:
+        result.probe.save(output)
+        log.info("The probe is in %s.", output)
+    print(dumps(result.to_dict(), indent=2) if json else result)
+    if report:
+        log.info("The report is in %s.", report)
