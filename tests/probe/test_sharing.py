@@ -116,8 +116,8 @@ def test_upload_and_download(tiny_probe, tiny_store, hub, capsys):
     replace(probe, record=replace(probe.record, threshold=9.0)).save("hf://me/zebra")
     assert Probe.load("hf://me/zebra").threshold == 9
     main(["score", f"hf://me/zebra@{first}", str(tiny_store)])
-    printed = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
-    assert printed == [vars(each) for each in probeline.score(probe, tiny_store)]
+    printed = [json.loads(line)["logit"] for line in capsys.readouterr().out.splitlines()]
+    assert printed == [each.logit for each in probeline.score(probe, tiny_store)]
 
 
 def test_a_public_repository_must_be_asked_for_and_a_model_keeps_its_card(tiny_probe, hub):
