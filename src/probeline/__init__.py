@@ -12,12 +12,16 @@ if TYPE_CHECKING:
     from probeline.api.extract import extract as extract
     from probeline.api.extract import import_activations as import_activations
     from probeline.api.judge import judge as judge
+    from probeline.api.layers import layers as layers
+    from probeline.api.mark import mark as mark
     from probeline.api.score import Score as Score
     from probeline.api.score import score as score
+    from probeline.api.search import search as search
     from probeline.api.share import share as share
     from probeline.api.show import show as show
     from probeline.api.stress import stress as stress
     from probeline.api.train import train as train
+    from probeline.api.tune import tune as tune
     from probeline.architectures import Architecture as Architecture
     from probeline.errors import ProbelineError as ProbelineError
     from probeline.estimator import ProbeClassifier as ProbeClassifier
@@ -42,11 +46,15 @@ _HOMES = {
     "extract": "api.extract",
     "import_activations": "api.extract",
     "judge": "api.judge",
+    "layers": "api.layers",
+    "mark": "api.mark",
     "score": "api.score",
+    "search": "api.search",
     "share": "api.share",
     "show": "api.show",
     "stress": "api.stress",
     "train": "api.train",
+    "tune": "api.tune",
 }
 __all__ = list(_HOMES)
 

@@ -22,9 +22,13 @@ COMMANDS = {
     "judge": "Ask an LLM about each row, as JSON Lines.",
     "cascade": "Find the band in which a probe should defer to a judge.",
     "serve": "Serve chat and moderation routes with the probe inside.",
+    "mark": "Mark the sentences that show a concept.",
+    "layers": "Fit a token probe for each layer, beside its controls.",
     "show": "Write pages that show each token's score.",
     "vllm": "Start vLLM's server with the probe inside its worker.",
     "share": "Write a probe and its model card to a folder or to the Hugging Face Hub.",
+    "search": "Look for a better architecture and recipe.",
+    "tune": "Evolve the judge's or the rewriter's prompt.",
     "cache": "List or clear cached activations.",
 }
 BAD_INPUT, INTERRUPTED = 2, 130

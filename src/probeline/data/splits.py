@@ -32,7 +32,7 @@ def prepare_splits(rows: Sequence[Row], *, seed: int = 0) -> list[Row]:
     if 0 < len(unsplit) < len(rows):
         raise ProbelineError(f"These rows have no split: {_ids(unsplit)}. Give one to every row or to none.")
 
-    families = _families(rows)
+    families = families_of(rows)
     splits = {at: row.split for at, row in enumerate(rows)}
     if unsplit:
         splits.update(_deal(rows, families, SHARES, seed))
@@ -55,6 +55,12 @@ def prepare_splits(rows: Sequence[Row], *, seed: int = 0) -> list[Row]:
     return kept
 
 
+def thirds(rows: Sequence[Row], seed: int = 0) -> list[list[Row]]:
+    """Three like parts that share no text and no group."""
+    dealt = _deal(rows, families_of(rows), dict.fromkeys(SHARES, 1 / 3), seed)
+    return [[row for at, row in enumerate(rows) if dealt[at] == part] for part in SHARES]
+
+
 def held_out(rows: Sequence[Row], seen: Container[int]) -> list[Row]:
     """The rows that count as evidence about a probe which saw the fingerprints in `seen`."""
     has_splits = any(row.split for row in rows)
@@ -65,7 +71,7 @@ def held_out(rows: Sequence[Row], seen: Container[int]) -> list[Row]:
         log.info("Evaluating the test split: %d of %d rows.", len(candidates), len(rows))
 
     known: set[int] = set()
-    for family in _families(rows):
+    for family in families_of(rows):
         if any(rows[at].split in FITTED or (_has_content(rows[at]) and fingerprint(rows[at]) in seen) for at in family):
             known.update(family)
     kept = [rows[at] for at in candidates if at not in known]
@@ -88,7 +94,7 @@ def one_per_family(rows: Sequence[Row]) -> list[int]:
     def luck(at: int) -> int:
         return _hash(f"pick {rows[at].key} {rows[at].id}")
 
-    return sorted((min(family, key=luck) for family in _families(rows)), key=lambda at: _hash(rows[at].key))
+    return sorted((min(family, key=luck) for family in families_of(rows)), key=lambda at: _hash(rows[at].key))
 
 
 def _has_content(row: Row) -> bool:
@@ -113,7 +119,7 @@ def _need_both_classes(rows: Sequence[Row], what: str) -> None:
         )
 
 
-def _families(rows: Sequence[Row]) -> list[list[int]]:
+def families_of(rows: Sequence[Row]) -> list[list[int]]:
     """Positions of the rows that are tied, directly or through others, by a text or a group."""
     parent = list(range(len(rows)))
 

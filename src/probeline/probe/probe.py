@@ -18,7 +18,7 @@ from probeline.architectures import Architecture, build
 from probeline.data import Row
 from probeline.errors import ProbelineError, some
 from probeline.nn import Scaler
-from probeline.probe import hub, sharing
+from probeline.probe import evolved, hub, sharing
 from probeline.probe.record import Record
 from probeline.probe.scoring import score_stream
 from probeline.probe.stream import Stream
@@ -52,6 +52,8 @@ class Probe:
                 f"false alarms at most {100 * promise.max_fpr:g}% with {promise.confidence:.0%} confidence "
                 f"({promise.rows:,} calibration rows)"
             )
+        if record.policy:
+            facts.append("with a cascade policy")
         return ", ".join(facts)
 
     def __repr__(self) -> str:
@@ -106,7 +108,8 @@ class Probe:
         return safetensors.torch.save(tensors, {"probeline": record})
 
     @classmethod
-    def load(cls, path: files.PathLike) -> "Probe":
+    def load(cls, path: files.PathLike, trust: files.PathLike | None = None) -> "Probe":
+        """`trust` is the file with an evolved probe's code, which is then run."""
         path = hub.probe_file(path)
         if not Path(path).is_file():
             raise ProbelineError(f"There is no probe file at {path}. Make one with train.")
@@ -121,6 +124,7 @@ class Probe:
         if checksum.tolist() != _checksum(text, tensors).tolist():
             raise ProbelineError(f"{path} is damaged: its content does not match its checksum. Restore a copy.")
         seen = tensors.pop("seen").numpy()
+        evolved.admit(record.architecture, trust, path)
         network = build(record.architecture, [each.seed for each in record.seeds], record.width, record.options)
         scaler = Scaler(record.width)
         try:

@@ -1,0 +1,85 @@
+"""Searching for a better probe."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
+from typing import Any
+
+from probeline import files
+from probeline.api.inputs import opened
+from probeline.api.train import source_of
+from probeline.cluster import mapper_for
+from probeline.data import Columns, prepare_splits
+from probeline.errors import require
+from probeline.llm import LLM, Client
+from probeline.progress import log
+from probeline.search import briefs, space
+from probeline.search.evaluator import Evaluator
+from probeline.search.evolution import Evolution, writer_for
+from probeline.search.finish import finish
+from probeline.search.journal import Round, digest, journal_in
+from probeline.search.parts import divided
+from probeline.search.process import require_sandbox
+from probeline.search.results import Search, Tested, concluded
+from probeline.search.settings import Budget, Searching, Writing
+from probeline.search.trials import Candidate
+from probeline.settings import Compute, Reading, sort_options
+
+ROUND = 8
+"""Candidates are proposed this many at a time, or one for each worker if that is more."""
+
+
+def search(data: Any, output: files.PathLike, labels: Any = None, **options: Any) -> Search:
+    """Look for a better probe, and write it to `best.probe` in the folder `output`. Finished trials there are kept.
+
+    Optuna searches the built-in parts, unless an LLM is named to evolve code. `options` are the fields of `Searching`,
+    `Budget`, `LLM`, `Writing`, `Reading`, `Compute` and `Columns`.
+    """
+    settings, budget, llm, writing, reading, compute, columns = sort_options(
+        options, Searching, Budget, LLM, Writing, Reading, Compute, Columns
+    )
+    writer = None
+    if llm.named or writing.writer:
+        require_sandbox(budget)
+        writer = writer_for(llm, writing)
+    else:
+        require("optuna", "search")
+    with ExitStack() as stack:
+        given = stack.enter_context(opened(data, columns, "required", labels))
+        rows = prepare_splits(given.rows)
+        divided(rows, settings.seed)  # Whatever can be refused is refused before the long part.
+        source = source_of(given, reading, compute)
+        same = {name: value for name, value in asdict(settings).items() if name != "trials"}
+        method = "evolution" if writer else "Optuna"
+        identity = {"method": method, "rows": digest(rows), "activations": source.key, **same}
+        journal = stack.enter_context(journal_in(output, identity))
+        mapper = stack.enter_context(mapper_for(compute.ray))
+        scratch, path = journal.folder / ".copies", journal.folder / "best.probe"
+        shutil.rmtree(scratch, ignore_errors=True)
+        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+
+        store = given.stored([row for row in rows if row.split != "test"], source, compute, mapper)
+        evaluator = Evaluator(store, settings, budget, scratch, compute.device, mapper)
+        stack.callback(evaluator.close)
+        starts = space.starting_points()
+        journal.fill(range(len(starts)), ROUND, lambda numbers, _: evaluator([starts[at] for at in numbers]))
+        numbers = range(len(starts), len(starts) + settings.trials)
+        journal.fill(numbers, max(ROUND, evaluator.workers), _proposer(evaluator, writer, writing))
+        if writer:
+            log.info("%s: %s.", writer.name, writer.usage)
+
+        def test(candidates: Sequence[Candidate]) -> list[Tested]:
+            held = [row for row in rows if row.split == "test"]
+            return finish(candidates, evaluator, given.stored(held, source, compute, mapper), path)
+
+        return concluded(journal, path, test)
+
+
+def _proposer(evaluator: Evaluator, writer: Client | None, writing: Writing) -> Round:
+    seed = evaluator.settings.seed
+    if writer is None:
+        return lambda numbers, history: evaluator(space.propose(numbers, history, seed))
+    limits = {"seconds": evaluator.budget.time_limit, "parameters": evaluator.max_parameters}
+    task = briefs.ARCHITECTURE.format(width=evaluator.width, **limits)
+    return Evolution(writer, task, briefs.ATTENTION, "python", evaluator, writing.writer_tokens, seed)

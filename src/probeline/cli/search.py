@@ -1,0 +1,36 @@
+from json import dumps
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from probeline.cli.flags import ColumnFlags, ComputeFlags, Output, ReadingFlags, options
+from probeline.cli.llm_flags import LLMFlags
+from probeline.search.settings import Budget, Searching, Writing
+
+
+def search(
+    data: Path,
+    /,
+    *,
+    output: Output,
+    json: bool = False,
+    searching: Annotated[Searching | None, Parameter(name="*", group="Search")] = None,
+    budget: Annotated[Budget | None, Parameter(name="*", group="Budget")] = None,
+    llm: LLMFlags = None,
+    writing: Annotated[Writing | None, Parameter(name="*", group="LLM")] = None,
+    reading: ReadingFlags = None,
+    compute: ComputeFlags = None,
+    columns: ColumnFlags = None,
+) -> None:
+    """Look for a better probe: with Optuna among the built-in parts, or with --llm by evolving code.
+
+    Args:
+        data: A store, or a file of labelled rows.
+        output: The folder for best.probe, the leaderboard and the plot. Name it again to resume.
+        json: Print JSON instead of tables.
+    """
+    from probeline.api.search import search
+
+    result = search(data, output, **options(searching, budget, llm, writing, reading, compute, columns))
+    print(dumps(result.to_dict(), indent=2) if json else result)

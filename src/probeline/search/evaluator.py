@@ -1,0 +1,114 @@
+"""The one evaluator. Candidates train elsewhere and give logits; every label that measures them stays here."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from probeline.activations.store import Store
+from probeline.architectures import build
+from probeline.hardware import pick_device
+from probeline.jobs import Mapper
+from probeline.progress import log
+from probeline.search.jobs import Attempt, Job
+from probeline.search.objective import Objective
+from probeline.search.parts import copied, divided, shuffled, with_long_rows
+from probeline.search.process import Answer, Runner
+from probeline.search.settings import Budget, Searching
+from probeline.search.trials import Candidate, Failed, Trial, failed
+from probeline.settings import Training
+from probeline.training.tokenset import fit_scaler
+
+MOST_WORKERS, FEW_NEGATIVES = 4, 200
+
+
+class Evaluator:
+    def __init__(
+        self,
+        store: Store,
+        settings: Searching,
+        budget: Budget,
+        scratch: Path,
+        device: str | None = None,
+        mapper: Mapper = map,
+    ) -> None:
+        """`store` holds the train and validation rows. Copies for sandboxes go in `scratch`."""
+        self.store, self.settings, self.budget, self.scratch, self.device = store, settings, budget, scratch, device
+        on_cpu = pick_device(device).type == "cpu"
+        self.workers = budget.workers or (min(MOST_WORKERS, torch.get_num_threads()) if on_cpu else 1)
+        self._mapper, self._runner = mapper, Runner(budget, self.workers)
+        self._train = store.select([row for row in store.rows if row.split == "train"])
+        self._scaler = fit_scaler(self._train)
+        self.width = len(self._scaler.scale)
+        usual = sum(each.numel() for each in build("attention", [0], self.width).parameters())
+        self.max_parameters = budget.max_parameters or 4 * usual
+
+        short = divided(store.rows, settings.seed)
+        parts = [with_long_rows(store.select(rows), settings) for rows in short]
+        if (fewest := min(sum(not row.label for row in part) for part in short)) < FEW_NEGATIVES:
+            log.warning(
+                "A third of the validation rows has only %d negatives, so fitness is noisy and the winner may be "
+                "luck. Compare it with the held-out error.",
+                fewest,
+            )
+        self._objectives = [Objective(part.rows, part.lengths, settings) for part in parts]
+        rows, places = shuffled([row for part in parts for row in part.rows])
+        self._exam, self._places = store.select(rows), np.split(places, np.cumsum([len(part) for part in parts[:-1]]))
+
+    def __call__(self, candidates: Sequence[Candidate]) -> Iterator[Trial]:
+        """Each candidate's trial, as it ends."""
+        for job, outcome, seconds in self.run([self._job(each) for each in candidates], self._runner):
+            try:
+                if isinstance(outcome, Failed):
+                    raise outcome
+                trial = self._measure(job.candidate, outcome, seconds)
+            except Failed as failure:
+                trial = failed(job.candidate, failure, seconds)
+            yield trial
+
+    def run(self, jobs: Sequence[Job], runner: Runner) -> Iterable[tuple[Job, Answer | Failed, float]]:
+        if self._mapper is not map:
+            for job, result in zip(jobs, self._mapper(runner, jobs), strict=True):
+                yield job, *result
+            return
+        pool = ThreadPoolExecutor(self.workers)
+        futures = {pool.submit(runner, job): job for job in jobs}
+        try:
+            for future in as_completed(futures):
+                yield futures[future], *future.result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            if not all(future.done() for future in futures):
+                runner.close()
+
+    def close(self) -> None:
+        self._runner.close()
+
+    @cached_property
+    def _copies(self) -> tuple[Store, Store]:
+        train = copied(self._train, self.scratch / "train", labels=True)
+        return train, copied(self._exam, self.scratch / "exam", labels=False)
+
+    def _job(self, candidate: Candidate) -> Attempt:
+        # Every candidate gets the same seeds, so that their differences are less a matter of luck.
+        training = Training(seed=self.settings.seed, seeds=self.settings.seeds)
+        train, exam = (self._train, self._exam) if candidate.text is None else self._copies
+        device = self.device if candidate.text is None else "cpu"
+        return Attempt(candidate, training, train, exam, device, self._scaler, self.max_parameters)
+
+    def _measure(self, candidate: Candidate, answer: Answer, seconds: float) -> Trial:
+        # A linear probe is solved exactly, and so has one seed.
+        logits = answer.checked_logits(len(self._exam), range(1, self.settings.seeds + 1))
+        cutting, choosing, checking = self._objectives
+        errors, rates = [], []
+        for each in logits.T:
+            cut, chosen, checked = (each[places] for places in self._places)
+            threshold = cutting.threshold(cut)
+            errors.append((choosing.error(chosen >= threshold), checking.error(checked >= threshold)))
+            rates.append(choosing.rates(chosen >= threshold))
+        fitness, held_out = np.mean(errors, axis=0).tolist()
+        means = {name: float(np.mean([each[name] for each in rates])) for name in rates[0]}
+        return Trial(candidate, fitness, held_out, means, answer.parameters, round(seconds, 2))

@@ -1,0 +1,46 @@
+"""Prompt tuning against a scripted server, whose judge and rewriter obey one word in their prompt."""
+
+import json
+import re
+
+import probeline
+from probeline.cli import main
+from tests.serving.running import scripted_judge
+from tests.tiny import toy_rows
+
+
+def answering(*prompts):
+    written = iter(prompts)
+
+    def answer(asked):
+        if "# Current Program" in asked:
+            return f"Try this.\n```text\n{next(written)}\n```"
+        if found := re.search(r"<text>\n(.*)\n</text>", asked, re.DOTALL):
+            return found[1].replace("zebra", "moon") if "synonyms" in asked else f"{found[1]} zebra"
+        if "anything" in asked:
+            return "yes"
+        return "Hard to say." if "riddle" in asked else "yes" if "stripes" in asked and "zebra" in asked else "no"
+
+    return scripted_judge(answer)
+
+
+def test_the_judges_prompt(tmp_path, capsys):
+    (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in toy_rows(100)))
+    with answering("Speak in a riddle.", "{conversation}{conversation}", "Look for stripes.") as endpoint:
+        flags = ["--concept", "animals", "--llm", "x", "--endpoint", endpoint, "--concurrency", "1", "--rows", "3"]
+        main(["tune", str(tmp_path / "rows.jsonl"), "-o", str(tmp_path / "out"), "--trials", "3", "--json", *flags])
+    result = json.loads(capsys.readouterr().out)
+    found = [
+        (each["candidate"]["number"], round(each["fitness"], 3), each["failure"]) for each in result["leaderboard"]
+    ]
+    assert found == [(3, 0, None), (0, 0.091, None), (1, 1, None), (2, 1, "does not conform")]
+    assert (tmp_path / "out/best.txt").read_text() == "Look for stripes.\n"
+    assert round(result["test"][1]["gain"], 3) == 0.091
+
+
+def test_the_rewriters_prompt(tiny_probe, tmp_path):
+    with answering("Use synonyms.") as endpoint:
+        asked = {"llm": "x", "endpoint": endpoint, "concept": "anything", "tries": 1, "rows": 3}
+        result = probeline.tune(toy_rows(), tmp_path, probe=tiny_probe, trials=1, **asked)
+    assert result.path.read_text() == "Use synonyms.\n"
+    assert result.verdict.tested[0].error < 0.5 < result.verdict.tested[1].error
