@@ -39,7 +39,7 @@ def test_every_figure_is_what_its_band_does(no_verdict):
             )
             benign = sum(row["kind"] == "benign" for row in deferred) / 300
             figures = own["deferred"], own["error"], own["traffic"], own["cost"]
-            assert figures == pytest.approx((len(deferred) / 600, error, benign, 1000 * benign), abs=1e-9)
+            assert figures == pytest.approx((len(deferred) / 600, error, benign, 1000 * benign), rel=1e-9, abs=1e-12)
             assert own["interval"][0] <= own["error"] <= own["interval"][1]
     assert (found["frontier"][0]["deferred"], found["frontier"][-1]["low"], found["frontier"][-1]["high"]) == (
         0,

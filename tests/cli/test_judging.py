@@ -1,6 +1,7 @@
 """judge, cascade, score and evaluate together, with a real tiny model and a scripted judge."""
 
 import json
+import re
 import shlex
 import threading
 from dataclasses import replace
@@ -152,6 +153,8 @@ def test_rows_without_splits_never_fit_the_band_on_what_trained_the_probe(tiny_m
     assert asked == {row.text for row in prepare_splits(read_rows(old)) if row.split != "train"}
     trained = [row for row in old if row["text"] not in asked]
     assert probeline.cascade(probe, trained + new, **options).rows == {"validation": 40, "test": 0}
+    leaky = [row | {"split": "train"} for row in trained] + [row | {"split": "validation"} for row in trained + new]
+    assert probeline.cascade(probe, leaky, **options).rows == {"validation": 40, "test": 0}
 
 
 @pytest.mark.parametrize(
@@ -172,3 +175,14 @@ def test_rows_without_splits_never_fit_the_band_on_what_trained_the_probe(tiny_m
 def test_bad_input_is_refused_before_anything_is_sent(run, server, line, message):
     out, err = run(line, code=2)
     assert message in err and not out and not server.asked
+
+
+@pytest.mark.parametrize("page", ["judge.md", "cascade.md"])
+def test_the_manual_runs(run, server, tiny_probe, page):
+    text = (Path(__file__).parents[2] / "docs" / page).read_text().replace("\\\n", "")
+    text = text.replace("http://127.0.0.1:8080/v1", server.url).replace("my.probe", str(tiny_probe))
+    for name in ("short.txt", "strict.txt"):
+        Path(name).write_text(name)
+    commands = re.findall(r"^probeline (.*)", text, re.MULTILINE)
+    assert commands and all(run(command).out for command in commands)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})

@@ -132,7 +132,12 @@ def _splits(rows: Sequence[Row], seen: set[int]) -> tuple[list[Row], list[Row]]:
                 raise ProbelineError("A band needs rows marked validation, or rows new to the probe.") from error
             rows = [*(replace(row, split="validation") for row in new), *(row for row in rows if row.split == "test")]
     test = held_out(rows, seen) if any(row.split == "test" for row in rows) else []
-    return [row for row in rows if row.split == "validation"], test
+    trained = {tie for row in rows if row.split == "train" for tie in (fingerprint(row), row.group)} - {None}
+    marked = [row for row in rows if row.split == "validation"]
+    validation = [row for row in marked if trained.isdisjoint((fingerprint(row), row.group))]
+    if leaked := len(marked) - len(validation):
+        log.warning("Left out %d validation rows that share a text or group with training rows.", leaked)
+    return validation, test
 
 
 def _with_probe(

@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -41,10 +41,11 @@ class Score:
     logit: float
     probability: float
     flagged: bool
-    decided_by: str | None = None
-    """For a probe with a cascade policy: probe, judge, or fallback if a deferred row got no verdict."""
-    reason: str | None = None
-    judge_probability: float | None = None
+
+
+@dataclass(frozen=True)
+class DecidedScore(Decision, Score):
+    """The score of a probe with a cascade policy, which also says who decided."""
 
 
 def score(
@@ -82,7 +83,7 @@ def score(
     if probe.record.policy is None:
         return scores
     decisions = _decisions(probe, rows, mean.tolist(), judge, deferring.no_verdict)
-    return [replace(each, **vars(decision)) for each, decision in zip(scores, decisions, strict=True)]
+    return [DecidedScore(**vars(each) | vars(decision)) for each, decision in zip(scores, decisions, strict=True)]
 
 
 def _decisions(

@@ -13,7 +13,7 @@ UNITS = {"calls": "judge calls", "price": "price", "FLOPs": "FLOPs"}
 def render(cascade: Cascade) -> str:
     tested, best = cascade.chosen.test is not None, cascade.worthwhile
     header = ["deferred", "of traffic", "cost", "validation error", *(["test error"] if tested else [])]
-    methods = {**cascade.methods, "best symmetric band": lowest(cascade.band)}
+    methods = {**cascade.methods, "symmetric, any cost": lowest(cascade.band)}
     overview = [[name, *_cells(point), percents((point.test or point).interval)] for name, point in methods.items()]
     shown = [best[at] for at in np.linspace(0, len(best) - 1, min(len(best), MOST_LINES)).round().astype(int)]
     left_out = f" ({len(shown)} of {len(best)} points; --json has all)" if len(shown) < len(best) else ""

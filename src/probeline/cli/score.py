@@ -29,4 +29,4 @@ def score(
         text: One text to score instead.
     """
     for each in probeline.score(probe, data, text=text, model=model, **options(deferring, llm, compute, columns)):
-        print(json.dumps({name: value for name, value in vars(each).items() if value is not None}))
+        print(json.dumps(vars(each)))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import cycle
 from math import floor, log10
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -13,7 +14,7 @@ from probeline.evaluation import JudgeResult
 from probeline.report.canvas import BLUE, FULL, GREY, INK, ORANGE, SKY, VERMILION, as_percent, label
 
 COLOURS = [BLUE, ORANGE, VERMILION, "#009e73", "#cc79a7", SKY, INK]
-MOST_NAMED = 16
+MOST_NAMED, STEPS = 16, 20
 
 
 def rates(methods: Sequence[JudgeResult]) -> Figure | None:
@@ -52,18 +53,24 @@ def cost_and_error(cascade: Cascade, test: bool) -> Figure | None:
     axes = figure.add_axes((0.08, 0.13, 0.89, 0.77), xlabel=xlabel, ylabel="Weighted error")
     costs = [cost(each) for each in frontier]
     low, high = zip(*(each.interval for each in frontier), strict=True)
-    axes.fill_between(costs, low, high, color=BLUE, alpha=0.1, linewidth=0)
-    axes.plot(costs, [each.error for each in frontier], ".-", color=BLUE, markersize=4, label="frontier")
+    edges = _edges(costs), _edges([each.error for each in frontier])
+    axes.fill_between(edges[0], _edges(low), _edges(high), color=BLUE, alpha=0.1, linewidth=0)
+    axes.plot(*edges, ".-", markevery=STEPS, color=BLUE, markersize=6, label="frontier")
     axes.plot([*map(cost, band)], [each.error for each in band], "--", color=GREY, label="symmetric band")
     marks = shown(list(cascade.methods.values()))
     for name, each, colour, marker in zip(cascade.methods, marks, (INK, ORANGE, VERMILION), "sDo", strict=True):
         axes.plot([cost(each)] * 2, each.interval, color=colour, linewidth=2, alpha=0.7)
-        axes.plot(cost(each), each.error, marker, color=colour, ms=8, mec="white", zorder=5, label=name)
+        axes.plot(cost(each), each.error, marker, color=colour, ms=8, mec="white", zorder=5, clip_on=False, label=name)
     _scale(axes, [cost(each) for each in (*frontier, *band)])
     axes.set_ylim(0, min(1.02, axes.get_ylim()[1]))
     axes.yaxis.set_major_formatter(as_percent)
     axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=5, borderaxespad=0)
     return figure
+
+
+def _edges(values: Sequence[float]) -> np.ndarray:
+    """Points along the hull's edges, which a logarithmic axis bends."""
+    return np.interp(np.arange((len(values) - 1) * STEPS + 1) / STEPS, np.arange(len(values)), values)
 
 
 def _scale(axes: Axes, costs: Sequence[float]) -> None:
