@@ -149,6 +149,13 @@ class TestCluster:
         assert there.record == here.record
         torch.testing.assert_close(there.network.state_dict(), here.network.state_dict(), rtol=0, atol=0)
 
+    def test_a_search_equals_the_local_one(self, joined, tiny_store, tmp_path):
+        small = {"trials": 1, "seeds": 1, "long_tokens": 64}
+        there, here = (probeline.search(tiny_store, tmp_path / str(ray), ray=ray, **small) for ray in (ADDRESS, None))
+        assert [each.failure for each in there.trials] == [None] * 3
+        assert [each.rates for each in there.trials] == [each.rates for each in here.trials]
+        assert there.verdict == here.verdict
+
     def test_a_folder_that_workers_cannot_see(self, joined, cluster, tiny_model, tiny_probe, tiny_store, tmp_path):
         hidden = shutil.copytree(tiny_store, cluster.private / "store")
         for work in (
