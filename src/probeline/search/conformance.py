@@ -1,6 +1,7 @@
 """What a network must do to be shipped: give a row one logit, however the row arrives."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -37,8 +38,8 @@ def check_scoring(network: Architecture, fresh: Callable[[], Architecture], scal
     def score(network: Architecture, rows: Sequence[Tensor]) -> np.ndarray:
         return score_stream(network, scaler, enumerate(rows), len(rows))
 
-    def same(found: object, wanted: np.ndarray, fault: str) -> None:
-        if np.shape(found) != wanted.shape or not np.allclose(found, wanted, TOLERANCE, TOLERANCE):  # type: ignore[arg-type]
+    def same(found: np.ndarray | list[Any], wanted: np.ndarray, fault: str) -> None:
+        if np.shape(found) != wanted.shape or not np.allclose(found, wanted, TOLERANCE, TOLERANCE):
             raise Failed("does not conform", fault)
 
     if not np.isfinite(packed := score(network, rows)).all():

@@ -71,8 +71,8 @@ class Evaluator:
 
     def run(self, jobs: Sequence[Job], runner: Runner) -> Iterable[tuple[Job, Answer | Failed, float]]:
         if self._mapper is not map:
-            for job, result in zip(jobs, self._mapper(runner, jobs), strict=True):
-                yield job, *result
+            for job, (outcome, seconds) in zip(jobs, self._mapper(runner, jobs), strict=True):
+                yield job, outcome, seconds
             return
         pool = ThreadPoolExecutor(self.workers)
         futures = {pool.submit(runner, job): job for job in jobs}

@@ -129,7 +129,8 @@ class Worker:
         family: list[Any] = []
         used = 0
         with suppress(psutil.Error):
-            family = [root := psutil.Process(self._process.pid), *root.children(recursive=True)]
+            root = psutil.Process(self._process.pid)
+            family = [root, *root.children(recursive=True)]
         if len(family) > MOST_PROCESSES:
             raise Failed("too large", f"It started over {MOST_PROCESSES} processes.")
         for each in family:
