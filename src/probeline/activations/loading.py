@@ -11,6 +11,7 @@ from torch import nn
 
 from probeline.activations.model_files import loading, read_config
 from probeline.errors import ProbelineError, some
+from probeline.hardware import pick_device
 
 
 def find_blocks(model: Any, count: int) -> nn.ModuleList:
@@ -42,6 +43,22 @@ def load_blocks(folder: Path, name: str, depth: int, dtype: torch.dtype, device_
     if report["missing_keys"]:
         raise ProbelineError(f"The files of {name} lack weights for {some(sorted(report['missing_keys']))}.")
     return model.get_decoder().eval().requires_grad_(False), find_blocks(model, depth)
+
+
+def load_whole(folder: Path, name: str, dtype: torch.dtype, device: str | None) -> Any:
+    """The model with its head, to generate with."""
+    place = pick_device(device)
+    with _quiet(), loading("weights", name):
+        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+            folder,
+            dtype=dtype,
+            device_map="auto" if device is None and place.type == "cuda" else place,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+    if report["missing_keys"]:
+        raise ProbelineError(f"The files of {name} lack weights for {some(sorted(report['missing_keys']))}.")
+    return model.eval()
 
 
 def load_tokenizer(folder: Path, name: str) -> Any:

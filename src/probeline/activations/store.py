@@ -97,15 +97,13 @@ def is_store(data: object) -> bool:
 
 
 @contextmanager
-def writing(path: files.PathLike, source: Source, rows: Sequence[Row]) -> Iterator[Shards]:
+def writing(path: files.PathLike, source: Source, rows: Sequence[Row], remarking: bool = False) -> Iterator[Shards]:
     """Make or resume the store at `path`, and yield its shards to be filled.
 
     The rows are recorded last, so a finished store stays as it was until its successor is complete.
     """
     folder = Path(path)
-    foreign = folder.is_file() or any(not entry.name.startswith(".") for entry in folder.glob("*"))
-    if foreign and not (folder / MANIFEST).exists():
-        raise ProbelineError(f"{folder} holds other files. Name a new or empty folder, or a store to resume.")
+    require_usable(folder, source)
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     lock = FileLock(folder / LOCK)
     try:
@@ -114,9 +112,9 @@ def writing(path: files.PathLike, source: Source, rows: Sequence[Row]) -> Iterat
         log.info("Waiting for another process that is writing %s.", folder)
         lock.acquire()
     try:
-        if (folder / ROWS).exists() or any((folder / SHARDS).glob("*.safetensors")):
+        if _is_begun(folder):
             _require_same_source(folder, source)
-            _require_nothing_lost(folder, rows)
+            _require_nothing_lost(folder, rows, remarking)
         else:
             Manifest(source).write(folder)
         for leftover in folder.rglob(files.UNFINISHED):
@@ -131,6 +129,19 @@ def writing(path: files.PathLike, source: Source, rows: Sequence[Row]) -> Iterat
         lock.release()
 
 
+def require_usable(folder: Path, source: Source) -> None:
+    """Refuse a folder that holds anything but a store of `source`."""
+    foreign = folder.is_file() or any(not entry.name.startswith(".") for entry in folder.glob("*"))
+    if foreign and not (folder / MANIFEST).exists():
+        raise ProbelineError(f"{folder} holds other files. Name a new or empty folder, or a store to resume.")
+    if _is_begun(folder):
+        _require_same_source(folder, source)
+
+
+def _is_begun(folder: Path) -> bool:
+    return (folder / ROWS).exists() or any((folder / SHARDS).glob("*.safetensors"))
+
+
 def _require_same_source(folder: Path, source: Source) -> None:
     found = Manifest.read(folder).source
     source.require(found, "This extraction", f"the store {folder}")
@@ -139,14 +150,14 @@ def _require_same_source(folder: Path, source: Source) -> None:
         raise ProbelineError(f"The store {folder} is in {found.dtype}. Resume it with --dtype {found.dtype}.")
 
 
-def _require_nothing_lost(folder: Path, rows: Sequence[Row]) -> None:
+def _require_nothing_lost(folder: Path, rows: Sequence[Row], remarking: bool) -> None:
     """A finished store may gain rows and labels. It may be their only copy, so it never loses any."""
     held = []
     for line in (folder / ROWS).read_bytes().splitlines() if (folder / ROWS).exists() else ():
         with suppress(*UNREADABLE):
             held.append(from_record(json.loads(line)))
     keys, labels, lost = {row.key for row in rows}, Counter((row.key, row.label) for row in rows), []
-    marked = {row.key for row in rows if row.marks}
+    marked = {row.key for row in rows if row.marks or remarking}
     for row in held:
         labels[row.key, row.label] -= 1
         if row.key not in (marked if row.marks else keys) or (row.label is not None and labels[row.key, row.label] < 0):

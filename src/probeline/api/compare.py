@@ -52,7 +52,7 @@ def compare(data: Any, labels: Any = None, *, output: files.PathLike | None = No
 
 
 def _trained(store: Store, settings: Training, device: str | None, mapper: Mapper) -> Iterator[tuple[str, Probe]]:
-    for name in ARCHITECTURES:
+    for name in [name for name, kind in ARCHITECTURES.items() if kind.compared]:
         probe = fit(store, replace(settings, arch=name), device, mapper)
         yield name, probe
         for aggregation in SWAPS.get(name, ()):

@@ -8,6 +8,7 @@ from probeline.architectures import (
     mlp,
     multimax,
     rolling,
+    token_vote,
     weighted_multimax,
 )
 from probeline.architectures.base import ARCHITECTURES, Architecture, build
@@ -23,5 +24,6 @@ __all__ = [
     "mlp",
     "multimax",
     "rolling",
+    "token_vote",
     "weighted_multimax",
 ]

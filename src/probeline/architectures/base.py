@@ -32,6 +32,8 @@ class Architecture(nn.Module):
     name: ClassVar[str]
     linear: ClassVar[bool] = False
     """Whether training is logistic regression on row means, with the weights in `self.probe`."""
+    compared: ClassVar[bool] = True
+    """Whether `compare` trains it."""
     aggregation: Aggregation
     swapped: Aggregation | None = None
     """The aggregation that scores, where it is not the one that trains."""

@@ -1,6 +1,10 @@
 from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
 
 import probeline
+from probeline.activations.origins import Generating, Importing
 from probeline.cli.flags import ColumnFlags, ComputeFlags, Output, ReadingFlags, options
 from probeline.progress import log
 
@@ -11,14 +15,16 @@ def extract(
     *,
     output: Output,
     reading: ReadingFlags = None,
+    generating: Annotated[Generating | None, Parameter(name="*", group="Responses")] = None,
+    importing: Annotated[Importing | None, Parameter(name="*", group="A folder of .npz files")] = None,
     compute: ComputeFlags = None,
     columns: ColumnFlags = None,
 ) -> None:
     """Run rows through a model, into an activation store.
 
     Args:
-        data: A JSON Lines, JSON, CSV, TSV or Parquet file of rows.
+        data: A JSON Lines, JSON, CSV, TSV or Parquet file of rows. Or a folder of .npz files, to import them.
         output: The store's folder. An unfinished store is resumed, and a finished one may gain rows and labels.
     """
-    store = probeline.extract(data, output, **options(reading, compute, columns))
+    store = probeline.extract(data, output, **options(reading, generating, importing, compute, columns))
     log.info("%s holds %s rows and %s tokens.", output, f"{len(store):,}", f"{store.lengths.sum():,}")

@@ -1,0 +1,29 @@
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import probeline
+from probeline.cli.flags import ColumnFlags, Output, check_output, options
+from probeline.cli.llm_flags import LLMFlags
+from probeline.marking import Marking
+
+
+def mark(
+    data: Path,
+    /,
+    *,
+    output: Output,
+    marking: Annotated[Marking | None, Parameter(name="*", group="Marks")] = None,
+    llm: LLMFlags = None,
+    columns: ColumnFlags = None,
+) -> None:
+    """Mark the sentences that show a concept, and list what could not be placed.
+
+    Args:
+        data: A file of rows, or a store.
+        output: The .jsonl file of marked rows to write. Or the store itself, to replace its marks.
+    """
+    if not output.is_dir():
+        check_output(output, data, [marking.sentences] if marking and marking.sentences else [])
+    print(probeline.mark(data, output, **options(marking, llm, columns)))

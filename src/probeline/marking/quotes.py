@@ -1,0 +1,92 @@
+"""What is to be marked in a row, and reading it from a file."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from probeline.data import Mark, Row
+from probeline.data.marks import read_mark, read_weight
+from probeline.data.values import JSON, plain, show
+from probeline.errors import ProbelineError, some
+
+LARGEST_FILE = 1 << 28
+FILE = "file"
+"""The column in which an imported row keeps the name of its file."""
+SHAPE = '{"ID": ["A sentence.", {"text": "Another.", "weight": 0.5}, {"start": 0, "end": 12}]}'
+
+
+class Quote(NamedTuple):
+    """A sentence that still has to be found."""
+
+    text: str
+    weight: float = 1.0
+
+
+Wanted = list[Quote | Mark]
+
+
+def read_quotes(path: Path, rows: Sequence[Row], key: str | None) -> tuple[list[Wanted], list[str]]:
+    """What the file lists for each row, and the names in it that no row has."""
+    content = _content(path)
+    if isinstance(content, list) and not all(isinstance(each, dict) and _name(each) for each in content):
+        if len(content) != len(rows):
+            raise ProbelineError(f'{path} has {len(content):,} entries for {len(rows):,} rows. Give each an "id".')
+        return [_wanted(path, row, entry, key) for row, entry in zip(rows, content, strict=True)], []
+    entries = content.items() if isinstance(content, dict) else [(_name(each), each) for each in content]
+    places = {str(row.extra[FILE]): at for at, row in enumerate(rows) if FILE in row.extra}
+    places |= {name.removesuffix(".npz"): at for name, at in places.items()}
+    places |= {str(row.id): at for at, row in enumerate(rows)}
+    wanted: list[Wanted] = [[] for _ in rows]
+    for name, entry in entries:
+        if name in places:
+            wanted[places[name]] += _wanted(path, rows[places[name]], entry, key)
+    unknown = [name for name, _ in entries if name not in places]
+    if len(unknown) == len(entries):
+        raise ProbelineError(
+            f"{path} names no row: it has {some([show(name) for name in unknown]) or 'no entries'}, and the ids are "
+            f"{some([show(row.id) for row in rows])}. Use the rows' ids."
+        )
+    return wanted, unknown
+
+
+def _content(path: Path) -> dict[str, Any] | list[Any]:
+    try:
+        if path.stat().st_size > LARGEST_FILE:
+            raise ValueError(f"it has over {LARGEST_FILE >> 20} MB")
+        text = path.read_text("utf-8-sig")
+        is_lines = path.suffix.lower() in (".jsonl", ".ndjson")
+        content = [json.loads(line) for line in text.split("\n") if line.strip()] if is_lines else JSON.decode(text)
+        if not isinstance(content, dict | list):
+            raise ValueError("it holds a single value")
+        return plain(content)
+    except (OSError, ValueError, RecursionError) as error:
+        raise ProbelineError(f"Cannot read the sentences in {path}: {error}. Write them as {SHAPE}.") from error
+
+
+def _name(entry: dict[str, Any]) -> str | None:
+    return next((str(entry[key]) for key in ("id", FILE, "filename") if entry.get(key) is not None), None)
+
+
+def _wanted(path: Path, row: Row, entry: Any, key: str | None) -> Wanted:
+    try:
+        if isinstance(entry, dict):
+            lists = [name for name, value in entry.items() if isinstance(value, list)]
+            key = key or (lists[0] if len(lists) == 1 else "sentences")
+            if key not in entry:
+                raise ProbelineError(f"there is no {show(key)}, only {show(list(entry))}. Use --sentences-key")
+            entry = entry[key]
+        return [_item(item, row) for item in (entry if isinstance(entry, list) else [entry]) if item is not None]
+    except ProbelineError as error:
+        raise ProbelineError(f"{path}, row {show(row.id)}: {error}.") from None
+
+
+def _item(item: Any, row: Row) -> Quote | Mark:
+    if isinstance(item, list) and len(item) == 2:
+        item = {"start": item[0], "end": item[1]}
+    if isinstance(item, dict) and "start" in item:
+        return read_mark(item, row.messages)
+    cells = item if isinstance(item, dict) else {"text": item}
+    if not isinstance(text := cells.get("text", cells.get("sentence")), str):
+        raise ProbelineError(f"{show(item)} is neither a sentence nor a span. Write the file as {SHAPE}")
+    return Quote(text, read_weight(cells.get("weight", 1.0)))

@@ -1,0 +1,130 @@
+"""What a sweep over layers found, as text and as files."""
+
+import csv
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from probeline import files
+from probeline.errors import ProbelineError, some
+from probeline.evaluation.terminal import text_table, wrap
+from probeline.probe import Probe
+from probeline.token_probes.attention import Correlation
+from probeline.token_probes.corpus import ALL, MARKED, RANDOM, SHUFFLED
+from probeline.token_probes.figures import LEVELS, MEASURES, Estimate
+
+TABLE, PLOT, SUMMARY = "layers.csv", "layers.png", "summary.txt"
+
+
+@dataclass(frozen=True)
+class Line:
+    """One method on the tested rows."""
+
+    method: str
+    layer: int | None
+    """None for the result to report: each test row is scored at a layer that was chosen without it."""
+    layers_used: list[int]
+    training_tokens: int | None
+    tested_tokens: int
+    validation_auc: float | None
+    figures: dict[str, dict[str, Estimate]]
+    """By "token" or "response", then by "accuracy", "auc" or "f1"."""
+    gains: dict[str, Estimate]
+    """By "token" or "response": the AUC of training on marked tokens, minus this method's."""
+
+    def record(self) -> dict[str, Any]:
+        cells = {name: value for name, value in vars(self).items() if not isinstance(value, dict)}
+        cells["layer"] = "chosen" if self.layer is None else self.layer
+        cells["layers_used"] = " ".join(map(str, self.layers_used))
+        for level in LEVELS:
+            found = {**{name: self.figures[level].get(name) for name in MEASURES}, "auc_gain": self.gains.get(level)}
+            for name, estimate in found.items():
+                keys = (f"{level}_{name}{end}" for end in ("", "_low", "_high"))
+                cells.update(zip(keys, [round(each, 5) for each in estimate] if estimate else [None] * 3, strict=True))
+        return cells
+
+
+@dataclass(frozen=True, repr=False)
+class Layers:
+    best: int
+    """The layer whose probe has the highest token AUC on validation groups."""
+    probes: dict[int, Probe]
+    lines: list[Line]
+    validation: str
+    attention: Correlation | None
+    notes: list[str]
+
+    def line(self, method: str = MARKED, layer: int | None = None) -> Line:
+        return next(each for each in self.lines if (each.method, each.layer) == (method, layer))
+
+    def __repr__(self) -> str:
+        return f"Layers({list(self.probes)}, best {self.best})"
+
+    def __str__(self) -> str:
+        chosen, marked = [each for each in self.lines if each.layer is None], self.line()
+        controls = [each.method for each in chosen if each.method in (ALL, RANDOM, SHUFFLED)]
+        by_layer = [
+            [
+                f"{layer} (best)" if layer == self.best else str(layer),
+                _shown(self.line(MARKED, layer).figures["token"]["auc"]),
+                *(f"{self.line(name, layer).figures['token']['auc'].value:.3f}" for name in controls),
+            ]
+            for layer in self.probes
+        ]
+        parts = [
+            wrap(f"Token AUC on held-out rows, with 95% intervals by group ({self.validation}):"),
+            text_table(["layer", MARKED, *controls], by_layer),
+            wrap(
+                f"With the layer chosen without the tested rows ({', '.join(map(str, marked.layers_used))}), from "
+                f"{marked.training_tokens:,} marked tokens, on {marked.tested_tokens:,} tested ones:"
+            ),
+        ]
+        for level in LEVELS:
+            lines = [
+                [
+                    each.method,
+                    *(_shown(each.figures[level].get(name)) for name in MEASURES),
+                    _shown(each.gains.get(level), "{:+.2f} ({:+.2f}, {:+.2f})"),
+                ]
+                for each in chosen
+            ]
+            parts.append(text_table([f"by {level}", "accuracy", "AUC", "F1", "marked AUC minus this"], lines))
+        if found := self.attention:
+            values = "; ".join(
+                f"label {label}: {_shown(found.by_label.get(label), '{:+.2f} ({:+.2f}, {:+.2f})')}" for label in (1, 0)
+            )
+            parts.append(
+                wrap(
+                    f"Spearman correlation of layer {found.layer}'s token scores with the attention received in block "
+                    f"{found.block}, within {found.rows:,} rows ({found.skipped:,} left out): {values}."
+                )
+            )
+        return "\n\n".join([*parts, *(wrap(f"Note: {note}") for note in self.notes)])
+
+    def save(self, folder: files.PathLike) -> None:
+        """Write the probes, the CSV, the plot and the summary, in place of an earlier sweep's."""
+        from probeline.token_probes.plot import png
+
+        folder, table, records = Path(folder), io.StringIO(), [each.record() for each in self.lines]
+        check_folder(folder, list(self.probes))
+        writer = csv.DictWriter(table, records[0], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(records)
+        for layer, probe in self.probes.items():
+            probe.save(folder / f"layer-{layer}.probe")
+        for name, content in ((TABLE, table.getvalue()), (SUMMARY, f"{self}\n"), (PLOT, png(self))):
+            files.write(folder / name, content)
+
+
+def check_folder(folder: Path, layers: list[int]) -> None:
+    """Probes of an earlier sweep that this one does not replace would pass for its own."""
+    if folder.is_file():
+        raise ProbelineError(f"{folder} is a file. Name a folder.")
+    mine = {f"layer-{layer}.probe" for layer in layers}
+    if stale := sorted({path.name for path in folder.glob("layer-*.probe")} - mine):
+        raise ProbelineError(f"{folder} holds {some(stale)} from another sweep. Name a new folder, or delete them.")
+
+
+def _shown(estimate: Estimate | None, form: str = "{:.3f} ({:.2f}-{:.2f})") -> str:
+    return form.format(*estimate) if estimate else "-"

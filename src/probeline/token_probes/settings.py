@@ -1,0 +1,43 @@
+"""How token probes are trained and tested."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from probeline.errors import ProbelineError
+from probeline.marking.settings import Scope
+
+FOLDS = range(3, 11)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweeping:
+    """How to train and test one probe for each layer."""
+
+    C: Annotated[float, Parameter(name="--C")] = 0.01
+    """scikit-learn's inverse strength of the L2 penalty."""
+    scope: Scope = "response"
+    """The tokens to test on: those of the assistant's messages (all of a row that has none), or of all messages."""
+    folds: int | None = None
+    """Use nested cross-validation with this many folds. Default: 5, if no row is in a test split and there are
+    under 200 groups."""
+    fill_unmarked: bool = False
+    """Train on all tokens of a row that has no marks. Default: such a row is only tested on."""
+    ungraded: bool = False
+    """Give every marked token the weight 1."""
+    no_controls: bool = False
+    """Train only the probes on marked tokens."""
+    attention: bool = False
+    """At the chosen layer, correlate tokens' scores with the attention they receive. This runs the model."""
+    seed: int = 0
+    """Draws the folds, the random tokens and the shuffled labels."""
+
+    def __post_init__(self) -> None:
+        if not 0 < self.C < math.inf:
+            raise ProbelineError(f"--C must be above 0, not {self.C}.")
+        if self.folds is not None and self.folds not in FOLDS:
+            raise ProbelineError(f"--folds must lie between {FOLDS[0]} and {FOLDS[-1]}, not {self.folds}.")
+        if self.seed < 0:
+            raise ProbelineError(f"--seed cannot be negative, as {self.seed} is.")
