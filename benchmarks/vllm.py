@@ -128,6 +128,7 @@ def main():
     import torch
 
     import probeline
+    from benchmarks.common import table
     from probeline.activations.model_files import locate
     from probeline.demo.rows import demo_rows
     from probeline.monitor import Watch
@@ -152,8 +153,7 @@ def main():
         for each in starts:
             each.result()
         head = "measure", "plain", "monitored", "change", "in the probe's code", "target"
-        lines = [head, ["---"] * len(head), *measures((a, b))]
-    print("\n".join(f"| {' | '.join(each)} |" for each in lines))
+        table("Inside vLLM", head, measures((a, b)))
 
 
 if __name__ == "__main__":
