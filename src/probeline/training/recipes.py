@@ -49,7 +49,7 @@ FAST = Recipe(
     dropout=0.3,
     exact_linear=True,
 )
-ROBUST = replace(FAST, ensemble=True, token_loss=1.0, crop=0.5)
+ROBUST = replace(FAST, weight_decay=1.0, ensemble=True, token_loss=0.5, crop=0.5)
 PAPER = Recipe(seeds=100, learning_rate=1e-4, weight_decay=3e-3, epochs=1000, batch_rows=None)
 RECIPES = {"robust": ROBUST, "fast": FAST, "paper": PAPER}
 
