@@ -8,7 +8,8 @@ from functools import cache, cached_property
 
 Span = tuple[int, int]
 LINK_TARGET = re.compile(r"(?<=\])\([^()\s]{1,2000}\)")
-SENTENCE_END = re.compile(r"(?<![.!?…])[.!?…]++[\"'”’)\]*_]*+(?=\s|$)|[。！？]+[」』”）]*|\n")
+SENTENCE_END = re.compile(r"(?<![.!?…])[.!?…]++[\"'”’)\]*_]*+(?=\s|$)|[。！？]+[」』”）]*|\n(?![ \t]*+[a-z])")
+"""A line break before a small letter only wraps a sentence."""
 UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff\uac00-\ud7af]")
 MOST_PUNCTUATION = 8
 

@@ -23,6 +23,17 @@ def auroc_interval(logits: ArrayLike, labels: ArrayLike, groups: ArrayLike) -> I
     return wilson(area * size, size)
 
 
+def token_auroc_interval(logits: ArrayLike, labels: ArrayLike, groups: ArrayLike) -> Interval:
+    """For many values in each of a few groups, where `auroc_interval` is too narrow: Student's, on the logit scale."""
+    from scipy.special import expit, logit, stdtrit
+
+    (area, influence), fewest = _influence(logits, labels, groups), _fewest_groups(labels, groups)
+    if fewest < 2 or (variance := float(influence @ influence)) <= 1e-20:
+        return auroc_interval(logits, labels, groups)
+    half = stdtrit(fewest - 1, TAILS[1]) * (variance * fewest / (fewest - 1)) ** 0.5 / (area * (1 - area))
+    return Interval(float(expit(logit(area) - half)), float(expit(logit(area) + half)))
+
+
 def auroc_gain(first: ArrayLike, second: ArrayLike, labels: ArrayLike, groups: ArrayLike) -> Interval:
     """A 95% interval for the AUROC of the first logits minus that of the second, paired by group."""
     from scipy.special import stdtrit

@@ -42,9 +42,10 @@ class Corpus:
         places, ids, marks, outside = [], [], [], []
         for at, row in enumerate(store.rows):
             table = store.tokens(at)
+            # Activations without text have no messages, and all their tokens are tested.
             inside = np.flatnonzero(np.isin(table[:, MESSAGE], in_scope(row, settings.scope) or [-1]))
             weights = token_weights(row.marks, table)[inside]
-            if row.marks and not weights.any():
+            if {mark.message for mark in row.marks} - set(table[inside, MESSAGE].tolist()):
                 outside.append(row.id)
             places.append(inside)
             ids.append(table[inside, ID])

@@ -8,6 +8,7 @@ from scipy.special import expit
 
 from probeline import metrics
 from probeline.metrics import Interval
+from probeline.metrics.ranking import token_auroc_interval
 
 LEVELS, MEASURES = ("token", "response"), ("accuracy", "auc", "f1")
 
@@ -33,7 +34,7 @@ class Sample:
         if len(np.unique(self.labels)) < 2:
             return {}
         flagged, positive = self.scores > 0, self.labels == 1
-        area = metrics.auroc_interval(self.scores, self.labels, self.groups)
+        area = token_auroc_interval(self.scores, self.labels, self.groups)
         # F1 rises with the accuracy among everything but the true negatives, so it takes that rate's interval.
         overlap = _accuracy(*(each[flagged | positive] for each in (flagged != positive, self.groups)))
         return {
