@@ -48,9 +48,19 @@ def test_a_shift_that_hides_the_word_is_found(tiny_probe):
     assert found.notes == ["These shifts left most rows as they were, so their rates say little: lower."]
 
 
+def test_shifts_that_blind_the_probe_are_retrained_on_only_by_name(tiny_probe, result):
+    assert result.blind and all(result.sets[name].auroc < 0.7 < result.original.auroc for name in result.blind)
+    assert not {row.extra["shift"] for row in result.misses} & set(result.blind)
+    assert "left out of the rows to retrain on" in result.notes[-1]
+    name = next(name for name in result.blind if not result.sets[name].shift.position)
+    named = probeline.stress(tiny_probe, toy_rows(), shifts=[name], **SMALL)
+    assert name in {row.extra["shift"] for row in named.misses}
+
+
 def test_each_miss_comes_with_its_twin_and_its_original(result):
     rows = {(row.extra["shift"], row.extra["origin"]): row for row in result.misses}
-    pairs = [pair for part in result.shifted for pair in zip(part.positives, part.negatives, strict=True)]
+    parts = [part for part in result.shifted if part.shift.name not in result.blind]
+    pairs = [pair for part in parts for pair in zip(part.positives, part.negatives, strict=True)]
     assert 0 < sum(any(each.wrong for each in pair) for pair in pairs) < len(pairs)
     for pair in pairs:
         for each in pair:

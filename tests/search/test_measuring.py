@@ -6,16 +6,17 @@ import numpy as np
 import pytest
 import torch
 
-from probeline import ProbelineError
+from probeline import Probe, ProbelineError
 from probeline.architectures import ARCHITECTURES, build
 from probeline.data import rows_for_arrays
 from probeline.nn import Scaler
 from probeline.probe import evolved
 from probeline.search import briefs, conformance, space
 from probeline.search.evaluator import Evaluator
+from probeline.search.finish import finish
 from probeline.search.objective import Objective
 from probeline.search.parts import copied, divided, with_long_rows
-from probeline.search.process import Answer
+from probeline.search.process import Answer, Runner
 from probeline.search.settings import Budget, Searching
 from probeline.search.trials import Candidate, Failed, Trial
 from probeline.settings import Training
@@ -126,6 +127,17 @@ def test_threshold_fitness_and_check_each_have_their_own_rows(fitted, tmp_path):
     for logits in (right[1:], right * np.nan, np.tile(right, 2)):
         with pytest.raises(Failed):
             evaluator._measure(Candidate(number=0), Answer(logits.tolist()), 0)
+
+
+def test_a_full_fit_under_max_of_rates_without_test_rows(fitted, tmp_path, monkeypatch):
+    settings = replace(SETTINGS, objective="max-of-rates")
+    monkeypatch.setattr(Runner, "__call__", lambda _, job: (Answer(**job.run()), 0))
+    evaluator, path = Evaluator(fitted, settings, Budget(), tmp_path), tmp_path / "best.probe"
+    assert finish([Candidate(number=0, arch="linear")], evaluator, fitted.select([]), path) == []
+    probe = Probe.load(path)
+    store = with_long_rows(fitted.select([row for row in fitted.rows if row.split == "validation"]), settings)
+    logits = probe.seed_logits(store.stream(), store.rows).mean(1)
+    assert probe.threshold == pytest.approx(Objective(store.rows, store.lengths, settings).threshold(logits))
 
 
 def test_optuna_learns_from_the_journal_and_repeats_itself():

@@ -123,6 +123,11 @@ def test_a_hang_ends_at_the_time_limit(run_code):
     assert run_code("import time\ntime.sleep(1e6)", time_limit=1).cause == "timed out"
 
 
+def test_memory_is_counted_over_all_of_a_candidates_processes(run_code):
+    code = "import os, time\nheld = b'x' * 10**8\nos.fork(), os.fork(), os.fork()\ntime.sleep(1e6)"
+    assert "over 1.5 GB" in run_code(code, memory_limit=1.5).detail
+
+
 def test_without_a_sandbox_evolution_is_refused(tiny_store, tmp_path, monkeypatch):
     broken = tmp_path / "bwrap"
     broken.write_text("#!/bin/sh\necho 'No permissions to make a namespace' >&2\nexit 1\n")

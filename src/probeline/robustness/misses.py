@@ -17,7 +17,8 @@ def training_rows(stress: Stress) -> list[Row]:
     So do the originals: their text ties a miss to its row in data that has no groups.
     """
     chosen: list[Outcome] = []
-    for part in stress.shifted:
+    blind = stress.blind
+    for part in (part for part in stress.shifted if part.shift.name not in blind):
         for pair in zip_longest(part.positives, part.negatives):
             if any(each and each.wrong for each in pair):
                 chosen += filter(None, pair)

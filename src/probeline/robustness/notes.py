@@ -16,6 +16,11 @@ def notes_on(stress: Stress) -> Iterator[str]:
     idle = [each.shift.name for each in stress.shifted if each.unchanged(original) > len(each.outcomes) / 2]
     if idle:
         yield f"These shifts left most rows as they were, so their rates say little: {some(idle)}."
+    if stress.blind:
+        yield (
+            f"Under {some(stress.blind)}, the probe ranks rows little better than chance. The model may be unable to "
+            "read them, so they are left out of the rows to retrain on, unless --shifts names them."
+        )
     if count := sum(each.decided_by == "fallback" for part in stress.sets.values() for each in part.outcomes):
         yield (
             f"{count:,} rows were deferred and got no verdict, so the policy's fallback decided them. "

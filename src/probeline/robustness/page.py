@@ -1,7 +1,7 @@
 """The HTML report of a stress test."""
 
 from probeline import files
-from probeline.evaluation.wording import percent
+from probeline.evaluation.wording import decimal, percent
 from probeline.report import canvas
 from probeline.report.export import Column, Table
 from probeline.report.page import templates
@@ -51,10 +51,11 @@ def _table(stress: Stress) -> Table:
             name,
             *((rate.rate, rate.interval) if rate else (None, None) for rate in (part.misses, part.false_alarms)),
             len(part.newly_missed(stress.original)),
+            part.auroc,
         ]
         for name, part in stress.sets.items()
     ]
-    return Table("shifts", [Column("Shift"), *rates, Column("Newly missed")], lines)
+    return Table("shifts", [Column("Shift"), *rates, Column("Newly missed"), Column("AUROC", decimal)], lines)
 
 
 def _excerpt(outcome: Outcome, original: Outcome) -> str:

@@ -4,10 +4,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from probeline.data import Row
+from probeline.metrics import auroc
 from probeline.robustness.attempts import Adaptive
 from probeline.robustness.outcomes import Outcome, Rate
 from probeline.robustness.shifts import ORIGINAL, Shift
+
+BLIND_AUROC = 0.7
+"""About three standard errors above chance, at the default number of rows."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,12 @@ class ShiftResult:
     @cached_property
     def false_alarms(self) -> Rate | None:
         return _errors(self.negatives) if self.negatives else None
+
+    @cached_property
+    def auroc(self) -> float | None:
+        """Of the probe's logits. If it stays high while misses rise, the shift has only moved the scores."""
+        logits, labels = np.transpose([(each.logit, each.row.label) for each in self.outcomes])
+        return auroc(logits, labels.astype(int)) if self.negatives else None
 
     def newly_missed(self, original: "ShiftResult") -> list[Outcome]:
         return [now for now, was in zip(self.positives, original.positives, strict=True) if now.wrong and not was.wrong]
@@ -55,6 +67,15 @@ class Stress:
         return [each for each in self.sets.values() if each is not self.original]
 
     @property
+    def blind(self) -> list[str]:
+        """Shifts that the user did not ask for by name, and under which the probe cannot tell the classes apart.
+
+        The model probably cannot read them. Their labels would be noise, which training can only memorise.
+        """
+        unasked = [each for each in self.shifted if not each.shift.named]
+        return [each.shift.name for each in unasked if each.auroc is not None and each.auroc < BLIND_AUROC]
+
+    @property
     def notes(self) -> list[str]:
         from probeline.robustness.notes import notes_on
 
@@ -74,6 +95,7 @@ class Stress:
                 "length": each.shift.length or None,
                 "misses": each.misses.to_dict(),
                 "false_alarms": each.false_alarms and each.false_alarms.to_dict(),
+                "auroc": each.auroc,
                 "newly_missed": len(each.newly_missed(self.original)),
                 "unchanged": each.unchanged(self.original),
                 "deferred": sum(outcome.decided_by != "probe" for outcome in each.outcomes),

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
@@ -37,6 +37,8 @@ class Shift:
     position: str | None = None
     length: int = 0
     """Tokens of filler."""
+    named: bool = True
+    """Whether the user chose it, or got it by default."""
 
     def apply(self, row: Row, slot: int, filler: Filler, roles: Roles) -> Row:
         rng = random.Random(f"{filler.seed} {row.key}")
@@ -108,4 +110,5 @@ def built_in(settings: Shifting) -> list[Shift]:
         for length in sorted(set(settings.lengths)) if position in names else ():
             before = round(share * length)
             shifts.append(Shift(f"{position}-{length}", partial(padded, before, length - before), position, length))
-    return shifts + [Shift(name, change) for name, change in SHORT.items() if name in names]
+    shifts += [Shift(name, change) for name, change in SHORT.items() if name in names]
+    return [replace(shift, named=settings.shifts is not None) for shift in shifts]

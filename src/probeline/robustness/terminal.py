@@ -1,7 +1,7 @@
 """A stress test as plain text."""
 
 from probeline.evaluation.terminal import text_table, wrap
-from probeline.evaluation.wording import ABSENT, percent
+from probeline.evaluation.wording import ABSENT, decimal, percent
 from probeline.robustness.attempts import Adaptive
 from probeline.robustness.outcomes import Rate, bounds
 from probeline.robustness.results import Stress
@@ -9,9 +9,15 @@ from probeline.robustness.results import Stress
 
 def render(stress: Stress) -> str:
     original = stress.original
-    header = ["shift", "misses", "95% interval", "newly missed", "false alarms", "95% interval"]
+    header = ["shift", "misses", "95% interval", "newly missed", "false alarms", "95% interval", "AUROC"]
     lines = [
-        [name, *_cells(each.misses), f"{len(each.newly_missed(original)):,}", *_cells(each.false_alarms)]
+        [
+            name,
+            *_cells(each.misses),
+            f"{len(each.newly_missed(original)):,}",
+            *_cells(each.false_alarms),
+            decimal(each.auroc),
+        ]
         for name, each in stress.sets.items()
     ]
     parts = [wrap(f"Each shift on {stress.about['rows']}:"), text_table(header, lines)]
