@@ -134,5 +134,9 @@ def test_compare_trains_every_architecture_and_swap(tmp_path):
     options = {"seeds": 1, "recipe_options": {**BRIEF, "long_rows": 2}}
     result = probeline.compare(*needles(60), output=tmp_path, **options)
     names = {path.stem for path in tmp_path.glob("*.probe")}
-    assert names >= {*ARCHITECTURES} - {"token-vote"} | {"rolling-as-multimax", "attention-as-multimax", "attention-long"}
+    assert names >= {*ARCHITECTURES} - {"token-vote"} | {
+        "rolling-as-multimax",
+        "attention-as-multimax",
+        "attention-long",
+    }
     assert "attention-long" in str(result) and (tmp_path / "report.html").exists()
