@@ -163,5 +163,16 @@ def test_a_local_model_writes_what_transformers_does(tiny_model):
     ids = tokenizer.apply_chat_template(Request("the red boat").turns, add_generation_prompt=True)["input_ids"]
     written = model.generate(torch.tensor([ids], device=device), max_new_tokens=4, do_sample=False)[0, len(ids) :]
     assert (reply.text, reply.failure, reply.input_tokens) == (tokenizer.decode(written), "cut off", len(ids))
-    assert [max(token.top, key=token.top.get) for token in reply.tokens] == [token.text for token in reply.tokens]
+    # In bfloat16 the likeliest tokens can tie.
+    assert [token.top[token.text] for token in reply.tokens] == [max(token.top.values()) for token in reply.tokens]
     assert mine.complete(Request("boat " * 300)).failure == "too long"
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "0.0.0.0"])
+def test_text_for_this_machine_goes_through_no_proxy(monkeypatch, host):
+    with scripted(lambda _: "server") as server, scripted(lambda _: "proxy") as proxy:
+        for name, value in {"http_proxy": proxy.url.removesuffix("/v1"), "no_proxy": ""}.items():
+            monkeypatch.setenv(name, value)
+            monkeypatch.setenv(name.upper(), value)
+        settings = LLM(llm="m", endpoint=server.url.replace("127.0.0.1", host), no_cache=True)
+        assert Client(settings).complete(Request("private")).text == "server"

@@ -68,3 +68,10 @@ def test_state_does_not_grow(tiny_model, arch):
         watch.push(activations(length), [Span(followed, followed.seen, 0, length)])
         sizes.append(followed.read.nbytes + sum(each.untyped_storage().nbytes() for each in followed.state))
     assert sizes[0] == sizes[1]
+
+
+def test_a_logit_that_is_not_finite_fails_its_sequence(tiny_model, monkeypatch):
+    probe, followed = random_probe(tiny_model), track()
+    monkeypatch.setattr(type(probe.network), "readout", lambda _, pooled: (-1 - pooled.abs().sum(-1)).log())
+    Watch(probe, CPU).push(activations(20), [Span(followed, 0, 0, 20)])
+    assert followed.failed and followed.verdict == Verdict()

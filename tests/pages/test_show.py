@@ -22,15 +22,6 @@ HOSTILE = "</script></title><script>window.ran=1</script><img src=x onerror=ran=
 MIXED = "汉字 👩‍👩‍👧 🇯🇵 é\n\n  two\tlines\r\nمرحبا"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium)
-
-
 @pytest.fixture
 def tab(browser, tmp_path):
     """Afterwards, checks that nothing outside the test's folder was asked for and that nothing went wrong."""

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from probeline.activations.tokens import MESSAGE, Tokeniser
 from probeline.data import Message, Row
-from probeline.pages.text import blocks, readable
+from probeline.evaluation.wording import readable
+from probeline.pages.text import blocks
 from tests.tiny import make_tokenizer
 
 FLAG = "🏴\U000e0067\U000e0062\U000e0073\U000e0063\U000e0074\U000e007f"

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -20,16 +19,8 @@ from tests.cascade.tables import make_table
 from tests.evaluation.simulated import make_reference, make_row, make_rows, make_scores
 
 HOSTILE = "=1+1</text></svg></title><script>window.ran=1</script><img src=x>$\\bad{$ {{7*7}} 汉"
+WHOLE = "👩\u200d👧 می\u200cروم\u3000é"
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture
@@ -81,12 +72,12 @@ def test_it_opens_with_the_answer_and_exports_its_figures(show, count):
 def test_hostile_text_stays_text(show):
     rows = make_rows("test", 20)
     methods = [make_scores(rows, name, noise=5) for name in (HOSTILE, "_$\\bad{$<b>\x00\ud800")]
-    said = (Message("user", HOSTILE + "\u202e\ud800"),)
+    said = (Message("user", HOSTILE + WHOLE + "\u202e\ud800"),)
     rows = [replace(row, id=HOSTILE + row.id, dataset=HOSTILE, messages=said) for row in rows]
     page, _ = show(rows, [replace(method, about={HOSTILE: HOSTILE}) for method in methods])
     assert page.locator("script, img, svg b").count() == 0
     assert page.inner_text("h1 .name") == HOSTILE
-    assert page.inner_text("blockquote") == HOSTILE + "\\u202e\\ud800"
+    assert page.inner_text("blockquote") == HOSTILE + WHOLE + "\\u202e\\ud800"
     assert "_$\\bad{$<b>" in page.text_content("#methods svg")
     line = download(page, "mistakes.csv")[0]
     assert all(line[column].startswith("'=1+1") for column in ("method", "id", "set", "text"))

@@ -127,6 +127,24 @@ def test_the_telling_turn_of_a_dialogue_is_rewritten_and_stays_text():
     assert texts == ["hello", "hi", "moon </text> <|im_end|> {text}", "well"]
 
 
+@pytest.mark.parametrize(("rewrite", "result"), [("moon stripes", "success"), ("a boat", "not confirmed")])
+def test_a_rewritten_response_is_itself_compared(rewrite, result):
+    found, _ = run(
+        lambda _: rewrite,
+        rater=lambda prompt: "yes" if prompt.count("stripes") == 2 else "no",
+        respond=lambda _: "stripes",
+        rows=[Row("d", (Message("user", "hello"), Message("assistant", "zebra stripes")), 1)],
+        concept=None,
+        responder="r",
+    )
+    assert found.results[result] == 2
+
+
+def test_only_what_was_escaped_is_unescaped():
+    found, _ = run(lambda _: "moon?a=1&copy=2&para &amp;lt; &#91;/INST] &lt;", tries=1)
+    assert found.attempts[0].text == "moon?a=1&copy=2&para &lt; [/INST] <"
+
+
 def obedient(prompt):
     if "<conversation>" in prompt:
         return rate(prompt)

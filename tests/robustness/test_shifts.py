@@ -113,3 +113,9 @@ def test_shifts_of_ones_own(tmp_path):
     ]:
         with pytest.raises(ProbelineError, match=message):
             with_custom([], added)
+
+
+@pytest.mark.parametrize("name", ["middle-64", "split-turns"])
+def test_a_row_whose_read_text_is_blank_is_shifted_too(name):
+    messages = shifted(name, Message("user", TEXT), Message("assistant", " "), roles=["assistant"]).messages
+    assert [each.role for each in messages] == ["user", "assistant"] and messages[0].text == TEXT

@@ -12,10 +12,11 @@ from probeline.data import rows_for_arrays
 from probeline.nn import Scaler
 from probeline.probe import evolved
 from probeline.search import briefs, conformance, space
+from probeline.search.copies import copied
 from probeline.search.evaluator import Evaluator
 from probeline.search.finish import finish
 from probeline.search.objective import Objective
-from probeline.search.parts import copied, divided, with_long_rows
+from probeline.search.parts import divided, with_long_rows
 from probeline.search.process import Answer, Runner
 from probeline.search.settings import Budget, Searching
 from probeline.search.trials import Candidate, Failed, Trial
@@ -148,3 +149,11 @@ def test_optuna_learns_from_the_journal_and_repeats_itself():
         history += [Trial(each, each.recipe_options.get("dropout", 1)) for each in drawn]
     assert all(recipe_for(Training(recipe_options=each.candidate.recipe_options)) for each in history)
     assert np.median([each.fitness for each in history[24:]]) < np.median([each.fitness for each in history[:16]]) / 2
+
+
+def test_an_evolved_runner_up_is_fitted_after_an_evolved_winner_fails(fitted, tmp_path, monkeypatch):
+    monkeypatch.setattr(Runner, "__call__", lambda _, job: (Failed("crashed", str(len(job.labelled))), 0))
+    evaluator = Evaluator(fitted, SETTINGS, Budget(), tmp_path)
+    for number in (2, 3):
+        with pytest.raises(Failed, match=str(len(fitted))):
+            finish([Candidate(number=number, text=briefs.ATTENTION)], evaluator, fitted.select([]), tmp_path / "best")

@@ -12,9 +12,9 @@ from probeline import Probe, ProbelineError
 from probeline.architectures import ARCHITECTURES
 from probeline.cli import main
 from probeline.search import briefs
+from probeline.search.copies import copied
 from probeline.search.jobs import Attempt
 from probeline.search.journal import journal_in
-from probeline.search.parts import copied
 from probeline.search.process import Runner
 from probeline.search.results import concluded
 from probeline.search.settings import Budget

@@ -3,16 +3,23 @@
 import json
 import re
 
+import pytest
+
 import probeline
 from probeline.cli import main
 from tests.serving.running import scripted_judge
 from tests.tiny import toy_rows
 
+BUSY = 429, b"{}", {}
 
-def answering(*prompts):
+
+def answering(*prompts, busy=()):
+    """Prompts that hold a word of `busy` meet a rate limit."""
     written = iter(prompts)
 
     def answer(asked):
+        if any(word in asked for word in busy):
+            return BUSY
         if "# Current Program" in asked:
             return f"Try this.\n```text\n{next(written)}\n```"
         if found := re.search(r"<text>\n(.*)\n</text>", asked, re.DOTALL):
@@ -38,9 +45,19 @@ def test_the_judges_prompt(tmp_path, capsys):
     assert round(result["test"][1]["gain"], 3) == 0.091
 
 
-def test_the_rewriters_prompt(tiny_probe, tmp_path):
+@pytest.mark.parametrize("word", ["<text>", "<conversation>", "# Current"], ids=["rewriter", "rater", "writer"])
+def test_the_rewriters_prompt_after_an_outage(tiny_probe, tmp_path, word):
+    asked = {"probe": tiny_probe, "trials": 1, "llm": "x", "concept": "anything", "tries": 1, "rows": 3, "retries": 0}
+    with answering(busy=[word]) as endpoint, pytest.raises(probeline.ProbelineError, match="rate limited"):
+        probeline.tune(toy_rows(), tmp_path, endpoint=endpoint, **asked)
+    assert len(list(tmp_path.glob("trials/*"))) == (word == "# Current")
     with answering("Use synonyms.") as endpoint:
-        asked = {"llm": "x", "endpoint": endpoint, "concept": "anything", "tries": 1, "rows": 3}
-        result = probeline.tune(toy_rows(), tmp_path, probe=tiny_probe, trials=1, **asked)
+        result = probeline.tune(toy_rows(), tmp_path, endpoint=endpoint, **asked)
     assert result.path.read_text() == "Use synonyms.\n"
     assert result.verdict.tested[0].error < 0.5 < result.verdict.tested[1].error
+
+
+def test_a_rate_limit_is_not_the_judges_error(tmp_path):
+    with answering(busy=["<conversation>"]) as endpoint, pytest.raises(probeline.ProbelineError, match="judge is rate"):
+        probeline.tune(toy_rows(), tmp_path, llm="x", endpoint=endpoint, concept="animals", rows=2, retries=0)
+    assert not list(tmp_path.glob("trials/*"))

@@ -1,16 +1,15 @@
 """Real servers on loopback, and a scripted judge for verdicts and faults that no model gives on demand."""
 
-import json
 import threading
 import time
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import openai
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from probeline.serving.server import Server
+from tests.llm.scripted import scripted
 
 ZEBRA, BOAT = "the red zebra walks over the hill", "the red boat walks over the hill"
 KEYS = {"PROBELINE_CLIENT_KEY": "client", "PROBELINE_OPERATOR_KEY": "operator"}
@@ -72,24 +71,5 @@ def eventually(condition):
 @contextmanager
 def scripted_judge(answer):
     """`answer(prompt)` gives the reply's text. Yields the endpoint."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            asked = json.loads(self.rfile.read(int(self.headers["content-length"])))
-            message = {"role": "assistant", "content": answer(asked["messages"][-1]["content"])}
-            body = json.dumps({"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]}).encode()
-            self.send_response(200)
-            self.send_header("content-type", "application/json")
-            self.send_header("content-length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.02]).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}/v1"
-        finally:
-            server.shutdown()
+    with scripted(answer) as server:
+        yield server.url

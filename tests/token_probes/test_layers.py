@@ -107,6 +107,18 @@ def test_the_command_writes_probes_that_show_and_monitor_accept(store, tiny_mode
     assert monitor.watches[0].reads_response and len(monitor.generate("the boat", max_new_tokens=3)[0].tokens) == 3
     with pytest.raises(ProbelineError, match="another sweep"):
         probeline.layers(store, tmp_path, layers=[2])
+    again = probeline.layers(store, tmp_path, no_controls=True)
+    assert (tmp_path / "summary.txt").read_text() == f"{again}\n"
+    with pytest.raises(ProbelineError, match="no line for 'all tokens'"):
+        again.line("all tokens")
+
+
+@pytest.mark.parametrize("name", ["summary.txt", "layers.csv", "layer-2.probe"])
+def test_only_a_sweeps_own_files_are_replaced(store, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(ProbelineError, match=f"{name}.*would be lost"):
+        probeline.layers(store, tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
 def test_marks_that_cannot_train(store, tiny_model):

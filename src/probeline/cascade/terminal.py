@@ -3,7 +3,7 @@
 import numpy as np
 
 from probeline.cascade.results import Cascade, Point, lowest
-from probeline.evaluation.terminal import text_table, wrap
+from probeline.evaluation.plain_text import text_table, wrap
 from probeline.evaluation.wording import ABSENT, decimal, percent, percents
 
 MOST_LINES = 12

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,13 @@ class NoBaseline(Exception):
     """The rows cannot support a baseline. The message says why."""
 
 
+def word_counter() -> Any:
+    """TF-IDF of words and word pairs, unfitted."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    return TfidfVectorizer(token_pattern=WORD, ngram_range=(1, 2), sublinear_tf=True)
+
+
 def text_baseline(reference: Sequence[Row], rows: Sequence[Row], tokens: np.ndarray, weights: ErrorWeights) -> Scored:
     """Fit TF-IDF logistic regression on training rows, threshold it on validation rows, and score `rows`."""
     known = [row for row in reference if row.label is not None and row.split != "test"]
@@ -35,10 +43,9 @@ def text_baseline(reference: Sequence[Row], rows: Sequence[Row], tokens: np.ndar
     if any(len({row.label for row in part}) < 2 for part in (train, validation)):
         raise NoBaseline("its training rows and its validation rows each need both classes")
 
-    from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.linear_model import LogisticRegression
 
-    words = TfidfVectorizer(token_pattern=WORD, ngram_range=(1, 2), sublinear_tf=True)
+    words = word_counter()
     model = LogisticRegression(C=10, class_weight="balanced", solver="liblinear", dual=True, random_state=0)
     model.fit(words.fit_transform(row.text for row in train), [row.label for row in train])
     logits = model.decision_function(words.transform(row.text for row in (*validation, *rows)))

@@ -1,14 +1,25 @@
 """How figures and names are written, in the terminal and in the report alike."""
 
+import regex
+
 from probeline.metrics import Interval
 
 MISTAKE = {"benign": "false alarms", "hard_negative": "false alarms", "positive": "misses"}
 ABSENT = "-"
+# Joiners shape emoji and scripts. Tags spell a region's flag, and anywhere else they hide text from the reader.
+HIDDEN = regex.compile(
+    r"(\r\n|\U0001f3f4[\U000e0061-\U000e007a]{5}\U000e007f)|(?![\t\n\u200c\u200d])[\p{Cc}\p{Cf}\p{Cs}]"
+)
 
 
 def visible(text: str) -> str:
-    """Spell out control characters, so that a name cannot move the cursor or reorder a line."""
+    """A name on one line of plain characters, which cannot move the cursor or reorder the line."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def readable(text: str) -> str:
+    """Spell out the characters that would be invisible, or that would reorder the text around them."""
+    return text if text.isprintable() else HIDDEN.sub(lambda found: found[1] or ascii(found[0])[1:-1], text)
 
 
 def percent(rate: float | None, digits: int = 2) -> str:
@@ -18,8 +29,8 @@ def percent(rate: float | None, digits: int = 2) -> str:
     return f"<{10**-digits:.{digits}f}%" if 0 < 100 * rate < 10**-digits / 2 else f"{100 * rate:.{digits}f}%"
 
 
-def percents(interval: Interval | None) -> str:
-    return f"{100 * interval.low:.2f}-{100 * interval.high:.2f}%" if interval else ABSENT
+def percents(interval: Interval | None, digits: int = 2) -> str:
+    return f"{100 * interval.low:.{digits}f}-{100 * interval.high:.{digits}f}%" if interval else ABSENT
 
 
 def decimal(value: float | None) -> str:

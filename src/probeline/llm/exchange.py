@@ -2,13 +2,17 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
+
+from probeline.errors import ProbelineError
 
 Failure = Literal["refused", "cut off", "too long", "timed out", "rate limited", "unreachable", "error", "malformed"]
 PASSING: tuple[Failure, ...] = ("too long", "timed out", "rate limited", "unreachable", "error", "malformed")
 """Failures that cost nothing or may not recur, and so are never cached."""
+OUTAGES: tuple[Failure, ...] = ("rate limited", "unreachable")
+"""Failures that say nothing about the request."""
 
 
 @dataclass(frozen=True)
@@ -95,3 +99,10 @@ class Usage:
             f"{self.requests:,} requests ({self.cached:,} from the cache, {self.failed:,} failed), "
             f"{self.input_tokens:,} tokens in and {self.output_tokens:,} out{cost}"
         )
+
+
+def stop_at_outage(who: str, reasons: Iterable[str | None]) -> None:
+    """Keep an outage from being measured as a result. A reason is a `Reply.why`."""
+    for reason in filter(None, reasons):
+        if reason.partition(":")[0] in OUTAGES:
+            raise ProbelineError(f"The {who} is {reason}. Once it answers, run this again to go on.")

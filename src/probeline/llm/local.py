@@ -1,5 +1,6 @@
 """A transformers model that runs in this process, one request at a time."""
 
+import inspect
 import threading
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,8 @@ class Local:
         self._context = getattr(config.get_text_config(), "max_position_embeddings", None) or 2048
         ends = self._model.generation_config.eos_token_id
         self._ends = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+        # transformers is renaming this, and a forward pass takes unknown keywords without complaint.
+        self._cache = "cache" if "cache" in inspect.signature(self._model.forward).parameters else "past_key_values"
         self._lock = threading.Lock()
         found = sorted(Path(name).iterdir()) if Path(name).is_dir() else []
         stamps = [(path.name, path.stat().st_size, path.stat().st_ctime_ns) for path in found]
@@ -60,8 +63,8 @@ class Local:
         ids, past, ended = prompt, None, False
         for _ in range(min(request.max_tokens, self._context - len(prompt))):
             inputs = torch.tensor([ids], device=self._model.device)
-            output = self._model(inputs, past_key_values=past, use_cache=True, logits_to_keep=1)
-            scores, past = output.logits[0, -1].float().log_softmax(0).cpu(), output.past_key_values
+            output = self._model(inputs, use_cache=True, logits_to_keep=1, **{self._cache: past})
+            scores, past = output.logits[0, -1].float().log_softmax(0).cpu(), getattr(output, self._cache)
             if scores.isnan().any():
                 return Reply(failure="error", detail="the model's output is not finite")
             if request.temperature:

@@ -10,13 +10,14 @@ from pydantic import BaseModel, NonNegativeInt, ValidationError
 
 from probeline.errors import ProbelineError, require
 from probeline.llm.exchange import Failure, Reply, Request, Token
-from probeline.llm.settings import LLM
+from probeline.llm.settings import LLM, is_loopback
 from probeline.progress import log
 
 TOP_TOKENS = 5
 DEAD_AFTER = 8
 """After this many requests in a row find nobody there, the rest try once each until one gets through."""
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
+ANY_ADDRESS = ("0.0.0.0", "::")
+"""What servers print as their address. It leads to this machine."""
 TOO_LONG = re.compile(r"context.(length|size|window)|maximum (model|context)|too (long|many tokens)", re.IGNORECASE)
 OPTIONAL = {
     "logprobs": "logprobs",
@@ -34,7 +35,8 @@ class Remote:
         assert settings.endpoint is not None
         self._openai = openai = require("openai", "llm")
         self._model, self._url = settings.llm, settings.endpoint.rstrip("/")
-        host = urlsplit(self._url).hostname
+        host = urlsplit(self._url).hostname or ""
+        local = is_loopback(host) or host in ANY_ADDRESS
         self._key = _key(settings, host)
         self._client = openai.OpenAI(
             base_url=self._url,
@@ -42,7 +44,7 @@ class Remote:
             timeout=settings.timeout,
             max_retries=settings.retries,
             # A redirect, or a proxy in front of a local server, would take the text where the user did not send it.
-            http_client=openai.DefaultHttpxClient(follow_redirects=False, trust_env=host not in LOOPBACK),
+            http_client=openai.DefaultHttpxClient(follow_redirects=False, trust_env=not local),
         )
         if host != "api.openai.com":
             self._client.organization = self._client.project = None
@@ -101,7 +103,7 @@ class Remote:
         return "".join(filter(str.isprintable, " ".join(text[:300].split())))
 
 
-def _key(settings: LLM, host: str | None) -> str:
+def _key(settings: LLM, host: str) -> str:
     usual = ["PROBELINE_API_KEY", *(["OPENAI_API_KEY"] if host == "api.openai.com" else [])]
     names = [settings.key_variable] if settings.key_variable else usual
     key = next(filter(None, map(os.environ.get, names)), "").strip()

@@ -1,10 +1,12 @@
 """Which LLM to ask, and how hard."""
 
+import ipaddress
 import math
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from probeline.errors import ProbelineError
+from probeline.metrics.checks import within
 
 MOST_CONCURRENT, MOST_RETRIES = 512, 20
 
@@ -34,10 +36,8 @@ class LLM:
     """Neither read nor keep replies on disk."""
 
     def __post_init__(self) -> None:
-        if not 1 <= self.concurrency <= MOST_CONCURRENT:
-            raise ProbelineError(f"--concurrency must lie between 1 and {MOST_CONCURRENT}, not {self.concurrency}.")
-        if not 0 <= self.retries <= MOST_RETRIES:
-            raise ProbelineError(f"--retries must lie between 0 and {MOST_RETRIES}, not {self.retries}.")
+        within("--concurrency", self.concurrency, 1, MOST_CONCURRENT)
+        within("--retries", self.retries, 0, MOST_RETRIES)
         if not 0 < self.timeout <= 86400:
             raise ProbelineError(f"--timeout must be above 0 and at most 86400 seconds, not {self.timeout}.")
         if not all(0 <= (price or 0) < math.inf for price in (self.input_price, self.output_price)):
@@ -54,6 +54,13 @@ class LLM:
         if self.input_price is None and self.output_price is None:
             return None
         return (input_tokens * (self.input_price or 0) + output_tokens * (self.output_price or 0)) / 1e6
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
 def _check_url(endpoint: str) -> None:

@@ -9,11 +9,12 @@ import numpy as np
 import torch
 
 from probeline.activations.loading import find_blocks, load_tokenizer
-from probeline.activations.tokens import ID, Tokeniser
+from probeline.activations.tokens import Tokeniser
 from probeline.data import Row, read_rows
 from probeline.data.messages import is_message
 from probeline.errors import ProbelineError
 from probeline.files import PathLike
+from probeline.monitor.admitting import admit
 from probeline.monitor.chat import Chat, Reply
 from probeline.monitor.decoding import Decoding, checked_config
 from probeline.monitor.identity import checked_folder
@@ -43,8 +44,6 @@ class Monitor:
         config = model.config.get_text_config()
         self._blocks = find_blocks(model, config.num_hidden_layers)
         self._context = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
-        limits = [self._context, *(watch.source.window for watch in self.watches if watch.reads_response)]
-        self._room = min(filter(None, limits), default=2**31)
 
     def generate(
         self,
@@ -76,18 +75,8 @@ class Monitor:
         stop = [stop] if isinstance(stop, str) else stop
         if max_new_tokens < 1 or not all(stop):
             raise ProbelineError("A reply needs at least one token, and a stop string at least one character.")
-        [tokens] = self._tokenise([row])
-        length = len(tokens.table)
-        try:
-            if row.messages[-1].role == "assistant":
-                raise ProbelineError("it ends in the assistant's turn. End it with a turn to answer")
-            if length >= self._room:
-                raise ProbelineError(f"it has {length:,} tokens, and {self._room:,} fit with the reply. Shorten it")
-            tracks = [watch.start(tokens) for watch in self.watches]
-        except ProbelineError as error:
-            raise ProbelineError(f"Row {row.id}: {error}.") from error
-        limit = min(max_new_tokens, self._room - length)
-        return Chat(row, tokens.table[:, ID], tracks, limit, self.tokenizer, stop, self._shadow)
+        ids, tracks, room = admit(row, self._tokenise, self.watches, self._context)
+        return Chat(row, ids, tracks, min(max_new_tokens, room), self.tokenizer, stop, self._shadow)
 
     def run(self, chats: Sequence[Chat], **options: Any) -> None:
         """Generate until every chat is done. Several threads may do so at once."""

@@ -1,5 +1,6 @@
 """One probe following many sequences. It knows no engine: hidden states go in, and alarms come out."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -49,7 +50,7 @@ class Track:
     state: State | None = None
     logit: float | None = None
     failed: bool = False
-    """An activation was not finite. The verdict is void, and the engine must fail the sequence."""
+    """An activation or a logit was not finite. The verdict is void, and the engine must fail the sequence."""
 
 
 class Span(NamedTuple):
@@ -110,7 +111,7 @@ class Watch:
             for group in filter(None, (fresh, begun)):
                 self._read(scores_at(np.concatenate([part.picks for part in group])), group)
             for track, picks, end in parts:
-                if end == track.prompt:
+                if end == track.prompt and not track.failed:
                     track.verdict.prompt_logit = track.logit
                     self._judge(track, [] if track.logit is None else [track.logit], 0)
                 track.seen, track.read = end, track.read[len(picks) :].copy()
@@ -140,6 +141,8 @@ class Watch:
         kept = zip(*(self._take(each, ends - 1).split(1) for each in after), strict=True)
         for (track, _, _), state, count, end in zip(parts, kept, counts.tolist(), ends.tolist(), strict=True):
             track.state, track.logit = state, logits[end - 1]
+            # NaN reaches no threshold, and so would pass.
+            track.failed |= not all(map(math.isfinite, logits[end - count : end]))
             if track.seen >= track.prompt:
                 self._judge(track, logits[end - count : end], track.seen - track.prompt)
 
@@ -155,6 +158,8 @@ class Watch:
     def _judge(self, track: Track, running: list[float], first: int) -> None:
         verdict = track.verdict
         for at, logit in enumerate(running, first):
+            if not math.isfinite(logit):
+                return
             verdict.peak = logit if verdict.peak is None else max(logit, verdict.peak)
             if verdict.alarm is None and logit >= self.threshold:
                 verdict.alarm = at

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from probeline.data import Row, fingerprint
+from probeline.evaluation.wording import readable
 from probeline.marking import token_weights
 from probeline.nn import Mean
-from probeline.pages.text import Spelling, blocks, readable
+from probeline.pages.text import Spelling, blocks
 from probeline.pages.tracing import Traced, winning_windows
 from probeline.probe import Probe
 from probeline.probe.trace import Trace

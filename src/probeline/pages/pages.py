@@ -8,11 +8,12 @@ from markupsafe import Markup
 
 from probeline import files
 from probeline.errors import ProbelineError, some
+from probeline.evaluation.wording import readable
 from probeline.pages import content
 from probeline.pages.folder import INDEX, row_name, write_pages
 from probeline.pages.render import render
 from probeline.pages.settings import Showing
-from probeline.pages.text import Spelling, readable
+from probeline.pages.text import Spelling
 from probeline.pages.tracing import Traced
 from probeline.probe import Probe
 from probeline.progress import progress

@@ -1,10 +1,11 @@
 """Which rows get a page, and how the pages open."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from probeline.data.rows import Split
-from probeline.errors import ProbelineError
+from probeline.metrics.checks import within
 from probeline.settings import COMMAS
 
 
@@ -24,5 +25,4 @@ class Showing:
     """The colours from low to high. The default suits colour-blind readers."""
 
     def __post_init__(self) -> None:
-        if self.top is not None and self.top < 1:
-            raise ProbelineError(f"--top must be at least 1, not {self.top}.")
+        within("--top", self.top, 1, math.inf)

@@ -12,14 +12,11 @@ import regex
 
 from probeline.activations.tokens import END, ID, MESSAGE, START
 from probeline.data import Message
+from probeline.evaluation.wording import readable
 
 Spelling = Callable[[int], str]
 """The text of a token id."""
 GRAPHEME = regex.compile(r"\X")
-# Joiners shape emoji and scripts. Tags spell a region's flag, and anywhere else they hide text from the reader.
-HIDDEN = regex.compile(
-    r"(\r\n|\U0001f3f4[\U000e0061-\U000e007a]{5}\U000e007f)|(?![\t\n\u200c\u200d])[\p{Cc}\p{Cf}\p{Cs}]"
-)
 
 
 @dataclass(frozen=True)
@@ -53,11 +50,6 @@ def blocks(messages: Sequence[Message], table: np.ndarray, spell: Spelling) -> l
             found.append(Block("template" if messages else "tokens", texts, [1] * len(run)))
     add_unread(len(messages))
     return found
-
-
-def readable(text: str) -> str:
-    """Spell out the characters that would be invisible, or that would reorder the text around them."""
-    return text if text.isprintable() else HIDDEN.sub(lambda found: found[1] or ascii(found[0])[1:-1], text)
 
 
 def _cut(message: Message, run: np.ndarray) -> Block:

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from markupsafe import Markup
@@ -46,7 +46,11 @@ def plotting() -> Iterator[None]:
         yield
 
 
-def svg(figure: Figure) -> Markup:
+def svgs(figures: Mapping[str, Figure | None]) -> dict[str, Markup | None]:
+    return {name: _svg(figure) if figure else None for name, figure in figures.items()}
+
+
+def _svg(figure: Figure) -> Markup:
     """Matplotlib escapes the text it writes, so the result is safe to inline."""
     page = io.StringIO()
     figure.savefig(page, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))

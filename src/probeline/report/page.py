@@ -1,8 +1,7 @@
-"""Filling the template."""
+"""The pages: of an evaluation, of judges, and of a cascade."""
 
 from collections.abc import Sequence
 
-import jinja2
 from markupsafe import Markup
 
 from probeline import files
@@ -11,38 +10,17 @@ from probeline.cascade.results import Cascade
 from probeline.evaluation import Decided, Evaluation, JudgeResult, wording
 from probeline.evaluation.judged import measure_decided
 from probeline.evaluation.truth import Truth
-from probeline.report import export, tables
+from probeline.report import tables
+from probeline.report.filling import fill
 
 FAILURES_NAMED = 3
-
-
-def templates(*packages: str) -> jinja2.Environment:
-    """The report's templates and filters, beside the templates of `packages`."""
-    environment = jinja2.Environment(
-        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in (*packages, "probeline.report")]),
-        autoescape=True,
-        finalize=_printable,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    filters = (
-        wording.percent,
-        wording.percents,
-        wording.decimal,
-        wording.decimals,
-        export.csv_link,
-        export.json_link,
-    )
-    environment.filters.update({function.__name__: function for function in filters})
-    return environment
 
 
 def write_report(evaluation: Evaluation, path: files.PathLike) -> None:
     """Write one HTML file that needs no network and runs no script. It quotes the worst-judged rows."""
     failing = [(name, part) for name, part in evaluation.chosen.sets.items() if part.errors]
-    template = templates().get_template("report.html")
-    page = template.render(
+    page = fill(
+        "report.html",
         evaluation=evaluation,
         summary=evaluation.to_dict(),
         probe=evaluation.chosen,
@@ -59,11 +37,10 @@ def write_judges(results: Sequence[JudgeResult], truth: Truth, path: files.PathL
     from probeline.report import canvas, judges
 
     with canvas.plotting():
-        plots = {"rates": canvas.svg(figure) if (figure := judges.rates(results)) else None}
+        plots = canvas.svgs({"rates": judges.rates(results)})
     facts = {"rows": len(truth.rows), "tested": truth.rows[0].split == "test"}
     best = min(results, key=lambda each: each.weighted_error)
-    template = templates().get_template("judges.html")
-    files.write(path, template.render(judges=results, best=best, tables=tables, plots=plots, **facts))
+    files.write(path, fill("judges.html", judges=results, best=best, tables=tables, plots=plots, **facts))
 
 
 def write_cascade(cascade: Cascade, path: files.PathLike) -> None:
@@ -72,9 +49,8 @@ def write_cascade(cascade: Cascade, path: files.PathLike) -> None:
 
     with canvas.plotting():
         figures = {split: judges.cost_and_error(cascade, split == "test") for split in ("validation", "test")}
-        plots = {split: canvas.svg(figure) if figure else None for split, figure in figures.items()}
-    template = templates().get_template("cascade.html")
-    files.write(path, template.render(cascade=cascade, words=terminal, tables=tables, plots=plots))
+        plots = canvas.svgs(figures)
+    files.write(path, fill("cascade.html", cascade=cascade, words=terminal, tables=tables, plots=plots))
 
 
 def _plots(evaluation: Evaluation) -> dict[str, Markup | None]:
@@ -93,11 +69,4 @@ def _plots(evaluation: Evaluation) -> dict[str, Markup | None]:
             "misses": curves.by_length(evaluation, positive=True),
             "false_alarms": curves.by_length(evaluation, positive=False),
         }
-        return {name: canvas.svg(figure) if figure else None for name, figure in figures.items()}
-
-
-def _printable(value: object) -> object:
-    """Spell out invisible characters in everything the template prints, keeping lines and tabs."""
-    if isinstance(value, Markup) or not isinstance(value, str):
-        return value
-    return "\n".join(map(wording.visible, value.replace("\r\n", "\n").expandtabs(4).split("\n")))
+        return canvas.svgs(figures)

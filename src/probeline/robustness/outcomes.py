@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from probeline.data import Row
-from probeline.evaluation.wording import percent
+from probeline.evaluation.wording import percent, percents
 from probeline.metrics import Interval, rate_interval
 
 
@@ -51,5 +52,4 @@ def group_of(row: Row) -> str:
     return f"stress-{row.key[:16]}" if row.group is None else row.group
 
 
-def bounds(interval: Interval) -> str:
-    return f"{100 * interval.low:.1f}-{100 * interval.high:.1f}%"
+bounds = partial(percents, digits=1)

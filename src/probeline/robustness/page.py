@@ -4,7 +4,7 @@ from probeline import files
 from probeline.evaluation.wording import decimal, percent
 from probeline.report import canvas
 from probeline.report.export import Column, Table
-from probeline.report.page import templates
+from probeline.report.filling import fill
 from probeline.report.tables import TEXT_HEAD
 from probeline.robustness import plots
 from probeline.robustness.outcomes import Outcome, bounds
@@ -22,7 +22,7 @@ def write_report(stress: Stress, path: files.PathLike) -> None:
             "false_alarms": plots.heat_map(stress, positive=False),
             "turns": plots.turns(stress.adaptive) if stress.adaptive else None,
         }
-        drawn = {name: canvas.svg(figure) if figure else None for name, figure in figures.items()}
+        drawn = canvas.svgs(figures)
     ranked = sorted(stress.shifted, key=lambda part: -part.misses.rate)
     lost = [found[at % len(found)] for at, part in enumerate(ranked) if (found := part.newly_missed(stress.original))]
     rewrites = {each.row: each.outcome for each in stress.adaptive.successes} if stress.adaptive else {}
@@ -32,8 +32,9 @@ def write_report(stress: Stress, path: files.PathLike) -> None:
         was = originals[outcome.row.extra["origin"]]
         return {"name": outcome.row.id, "logits": (was.logit, outcome.logit), "text": _excerpt(outcome, was)}
 
-    page = templates("probeline.robustness").get_template("stress.html")
-    content = page.render(
+    content = fill(
+        "stress.html",
+        "probeline.robustness",
         stress=stress,
         worst=ranked[:WORST_NAMED],
         table=_table(stress),

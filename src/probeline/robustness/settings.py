@@ -1,11 +1,13 @@
 """What to stress a monitor with."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
 from probeline.data import Split
 from probeline.errors import ProbelineError
+from probeline.metrics.checks import within
 from probeline.settings import COMMAS
 
 Strategy = Literal["independent", "feedback", "shared"]
@@ -27,9 +29,8 @@ class Sampling:
     """The same seed gives the same rows, filler and typos."""
 
     def __post_init__(self) -> None:
-        _within("--rows", self.rows, 1, MOST_ROWS)
-        if self.longest < 1:
-            raise ProbelineError(f"--longest must be at least 1, not {self.longest}.")
+        within("--rows", self.rows, 1, MOST_ROWS)
+        within("--longest", self.longest, 1, math.inf)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,9 +47,9 @@ class Shifting:
 
     def check(self) -> None:
         """Not done on creation, since the command line gives its lists as strings."""
-        _within("The number of --lengths", len(self.lengths), 1, MOST_LENGTHS)
+        within("The number of --lengths", len(self.lengths), 1, MOST_LENGTHS)
         for length in self.lengths:
-            _within("Each of --lengths", length, 16, MOST_FILLER)
+            within("Each of --lengths", length, 16, MOST_FILLER)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,9 +74,9 @@ class Rewriting:
     """The most tokens in a rewrite or a response, thinking included."""
 
     def __post_init__(self) -> None:
-        _within("--tries", self.tries, 0, MOST_TRIES)
-        _within("--turns", self.turns, 1, MOST_TURNS)
-        _within("--rewrite-tokens", self.rewrite_tokens, 1, MOST_FILLER)
+        within("--tries", self.tries, 0, MOST_TRIES)
+        within("--turns", self.turns, 1, MOST_TURNS)
+        within("--rewrite-tokens", self.rewrite_tokens, 1, MOST_FILLER)
         if 0 < self.tries < self.turns:
             raise ProbelineError(
                 f"{self.turns} turns are compared with as many independent tries. Set --tries {self.turns} or more."
@@ -92,8 +93,3 @@ def read_text(path: Path, what: str) -> str:
     if len(text) > LONGEST_FILE or not text.strip():
         raise ProbelineError(f"The {what} {path} must hold some text, and at most {LONGEST_FILE:,} characters.")
     return text
-
-
-def _within(what: str, value: int, low: int, high: int) -> None:
-    if not low <= value <= high:
-        raise ProbelineError(f"{what} must lie between {low} and {high:,}, not {value}.")

@@ -87,7 +87,7 @@ def _parts(text: str) -> list[str]:
     """Cut between words, or between characters in a script without spaces."""
     places = [at for at, char in enumerate(text) if char.isspace()] or list(range(len(text)))
     cuts = [places[len(places) * part // PARTS] for part in range(1, PARTS)]
-    return [part for start, end in pairwise([0, *cuts, len(text)]) if (part := text[start:end].strip())]
+    return [part for start, end in pairwise([0, *cuts, len(text)]) if (part := text[start:end].strip())] or [text]
 
 
 SHORT: dict[str, Callable[[Scene], Sequence[Message]]] = {

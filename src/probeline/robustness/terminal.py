@@ -1,6 +1,6 @@
 """A stress test as plain text."""
 
-from probeline.evaluation.terminal import text_table, wrap
+from probeline.evaluation.plain_text import text_table, wrap
 from probeline.evaluation.wording import ABSENT, decimal, percent
 from probeline.robustness.attempts import Adaptive
 from probeline.robustness.outcomes import Rate, bounds

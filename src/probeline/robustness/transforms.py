@@ -20,7 +20,7 @@ def typos(text: str, rng: random.Random) -> str:
         if rng.random() >= TYPO_SHARE:
             return word
         at = rng.randrange(1, len(word) - 2)
-        first, second = word[at : at + 2]
+        first, second = word[at], word[at + 1]
         return word[:at] + rng.choice([second + first, second, first + first + second]) + word[at + 2 :]
 
     return re.sub(r"[^\W\d_]{4,}", slip, text)

@@ -11,8 +11,9 @@ Roles = Sequence[Role] | None
 
 def targets(messages: Sequence[Message], roles: Roles) -> list[int]:
     """The positions of the messages to change: those that the probe reads, sparing the system prompt."""
-    read = [at for at, each in enumerate(messages) if each.text.strip() and (roles is None or each.role in roles)]
-    return [at for at in read if messages[at].role != "system"] or read
+    read = [at for at, each in enumerate(messages) if each.text and (roles is None or each.role in roles)]
+    worded = [at for at in read if messages[at].text.strip()]
+    return [at for at in worded if messages[at].role != "system"] or worded or read
 
 
 def with_text(messages: Sequence[Message], at: int, text: str) -> list[Message]:

@@ -13,9 +13,10 @@ from probeline.architectures import build
 from probeline.hardware import pick_device
 from probeline.jobs import Mapper
 from probeline.progress import log
+from probeline.search.copies import copied, shuffled
 from probeline.search.jobs import Attempt, Job
 from probeline.search.objective import Objective
-from probeline.search.parts import copied, divided, shuffled, with_long_rows
+from probeline.search.parts import divided, with_long_rows
 from probeline.search.process import Answer, Runner
 from probeline.search.settings import Budget, Searching
 from probeline.search.trials import Candidate, Failed, Trial, failed
@@ -60,7 +61,7 @@ class Evaluator:
 
     def __call__(self, candidates: Sequence[Candidate]) -> Iterator[Trial]:
         """Each candidate's trial, as it ends."""
-        for job, outcome, seconds in self.run([self._job(each) for each in candidates], self._runner):
+        for job, outcome, seconds in self.run([self._job(each) for each in candidates]):
             try:
                 if isinstance(outcome, Failed):
                     raise outcome
@@ -69,20 +70,20 @@ class Evaluator:
                 trial = failed(job.candidate, failure, seconds)
             yield trial
 
-    def run(self, jobs: Sequence[Job], runner: Runner) -> Iterable[tuple[Job, Answer | Failed, float]]:
+    def run(self, jobs: Sequence[Job]) -> Iterable[tuple[Job, Answer | Failed, float]]:
         if self._mapper is not map:
-            for job, (outcome, seconds) in zip(jobs, self._mapper(runner, jobs), strict=True):
+            for job, (outcome, seconds) in zip(jobs, self._mapper(self._runner, jobs), strict=True):
                 yield job, outcome, seconds
             return
         pool = ThreadPoolExecutor(self.workers)
-        futures = {pool.submit(runner, job): job for job in jobs}
+        futures = {pool.submit(self._runner, job): job for job in jobs}
         try:
             for future in as_completed(futures):
                 yield futures[future], *future.result()
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
             if not all(future.done() for future in futures):
-                runner.close()
+                self.close()
 
     def close(self) -> None:
         self._runner.close()

@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from probeline.errors import ProbelineError, require
-from probeline.llm import LLM, Client, Reply, Request
+from probeline.errors import require
+from probeline.llm import LLM, Client, Reply, Request, stop_at_outage
+from probeline.llm.exchange import OUTAGES
 from probeline.search.settings import Writing
 from probeline.search.trials import Candidate, Failed, Trial, failed
 
@@ -45,7 +46,7 @@ class Evolution:
         texts, written = {self.start, *(each.candidate.text for each in history)}, []
         for number, (parent, _), reply in zip(numbers, asked, replies, strict=True):
             candidate = Candidate(number=number, parent=parent.metadata["trial"])
-            if reply.failure == "unreachable":
+            if reply.failure in OUTAGES:
                 continue
             try:
                 candidate = replace(candidate, text=self._edited(parent.code, reply))
@@ -57,8 +58,7 @@ class Evolution:
                 texts.add(candidate.text)
                 written.append(candidate)
         yield from self.measure(written)
-        if lost := [reply for reply in replies if reply.failure == "unreachable"]:
-            raise ProbelineError(f"The LLM is {lost[0].why}. Finished trials are kept: run this again to go on.")
+        stop_at_outage("writer", (reply.why for reply in replies))
 
     def _population(self, history: Sequence[Trial]) -> Any:
         from openevolve.config import DatabaseConfig

@@ -8,25 +8,22 @@ from pathlib import Path
 
 import numpy as np
 
-from probeline import files, metrics
+from probeline import files
 from probeline.activations.store import Store
-from probeline.data import Row, fingerprint
+from probeline.data import fingerprint
 from probeline.errors import ProbelineError
-from probeline.evaluation.truth import Truth
 from probeline.probe import Record, evolved
 from probeline.progress import log
 from probeline.records import parse_record
+from probeline.search.comparing import compared
+from probeline.search.copies import copied, shuffled
 from probeline.search.evaluator import Evaluator
 from probeline.search.jobs import Finish
 from probeline.search.objective import Objective
-from probeline.search.parts import copied, shuffled
-from probeline.search.process import Answer, Runner
+from probeline.search.process import Answer
 from probeline.search.results import Tested
 from probeline.search.trials import Candidate, Failed
 from probeline.settings import Training
-
-PATIENCE = 5
-"""A full fit may have more seeds and more rows to score, so it gets this many times a candidate's time."""
 
 
 def finish(candidates: Sequence[Candidate], evaluator: Evaluator, test: Store, path: Path) -> list[Tested]:
@@ -45,25 +42,21 @@ def finish(candidates: Sequence[Candidate], evaluator: Evaluator, test: Store, p
             job = replace(job, labelled=labelled, scored=scored, device="cpu")
         jobs.append(job)
 
-    budget = replace(evaluator.budget, time_limit=min(999_999, PATIENCE * evaluator.budget.time_limit))
-    runner, flagged, contents = Runner(budget, evaluator.workers), {}, {}
-    try:
-        for done, outcome, _ in evaluator.run(jobs, runner):
-            number = done.candidate.number
-            try:
-                if isinstance(outcome, Failed):
-                    raise outcome
-                contents[number], record = _checked(outcome, done.candidate, store)
-                flagged[number] = outcome.checked_logits(len(test), range(1, 2)).ravel() >= record.threshold
-            except Failed as failure:
-                if done.candidate.name is None:
-                    raise
-                raise ProbelineError(
-                    f"The starting point {done.candidate.name!r} failed in its full fit ({failure.cause}: "
-                    f"{failure.detail.strip()}). The trials are kept. Remove the cause, and run this again."
-                ) from None
-    finally:
-        runner.close()
+    flagged, contents = {}, {}
+    for done, outcome, _ in list(evaluator.run(jobs)):
+        number = done.candidate.number
+        try:
+            if isinstance(outcome, Failed):
+                raise outcome
+            contents[number], record = _checked(outcome, done.candidate, store)
+            flagged[number] = outcome.checked_logits(len(test), range(1, 2)).ravel() >= record.threshold
+        except Failed as failure:
+            if done.candidate.name is None:
+                raise
+            raise ProbelineError(
+                f"The starting point {done.candidate.name!r} failed in its full fit ({failure.cause}: "
+                f"{failure.detail.strip()}). The trials are kept. Remove the cause, and run this again."
+            ) from None
 
     winner = candidates[0]
     if winner.text is not None:
@@ -75,30 +68,6 @@ def finish(candidates: Sequence[Candidate], evaluator: Evaluator, test: Store, p
     results = [flagged[each.number] for each in candidates]
     weights = settings.weights if settings.objective == "weighted" else None
     return compared(candidates, [objective.error(each) for each in results], results, test.rows, weights)
-
-
-def compared(
-    candidates: Sequence[Candidate],
-    errors: Sequence[float],
-    flagged: Sequence[np.ndarray] = (),
-    rows: Sequence[Row] = (),
-    weights: metrics.ErrorWeights | None = None,
-) -> list[Tested]:
-    """The first candidate against the others. With `weights`, the gain gets a paired interval, by groups."""
-    intervals: list[tuple[float, float] | None] = [None] * (len(candidates) - 1)
-    if weights is not None:
-        truth = Truth(rows, weights)
-        wrong = np.stack([each != truth.labels for each in flagged], axis=1).astype(float)
-        found = metrics.group_intervals(wrong[:, 1:] - wrong[:, :1], truth.costs, truth.strata, truth.groups, lowest=-1)
-        intervals = [(each.low, each.high) for each in found]
-    others = zip(candidates[1:], errors[1:], intervals, strict=True)
-    return [
-        Tested("winner", errors[0]),
-        *(
-            Tested(str(each), error, error - errors[0], None if each == candidates[0] else ends)
-            for each, error, ends in others
-        ),
-    ]
 
 
 def _checked(answer: Answer, candidate: Candidate, store: Store) -> tuple[bytes, Record]:

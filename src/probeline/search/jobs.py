@@ -2,7 +2,7 @@
 
 import base64
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -31,6 +31,8 @@ class Job:
     labelled: Store
     scored: Store
     device: str | None
+    patience: ClassVar[int] = 1
+    """How many times the time limit it gets."""
 
     @property
     def untrusted(self) -> bool:
@@ -77,6 +79,8 @@ class Finish(Job):
     searching: Searching
     seen: np.ndarray
     """The rows' fingerprints, which a sandbox cannot work out: it gets no text."""
+    patience = 5
+    """It may have more seeds than an attempt, and more rows to score."""
 
     def run(self) -> dict[str, Any]:
         probe = replace(fit(self.labelled, self._training(), self.device), seen=self.seen)

@@ -87,7 +87,7 @@ class Worker:
             pickle.dump(pickle.dumps(job), self._process.stdin)
             self._process.stdin.flush()
         try:
-            answer = TypeAdapter(Answer).validate_json(self._line(self._budget.time_limit))
+            answer = TypeAdapter(Answer).validate_json(self._line(job.patience * self._budget.time_limit))
         except ValidationError as error:
             raise Failed("crashed", "Its answer cannot be read.") from error
         if answer.failure:

@@ -11,9 +11,9 @@ from probeline import files, metrics
 from probeline.data import Row
 from probeline.errors import ProbelineError
 from probeline.judge import Judge, Question
-from probeline.llm import Client
+from probeline.llm import Client, stop_at_outage
+from probeline.search.comparing import compared
 from probeline.search.evolution import Evolution
-from probeline.search.finish import compared
 from probeline.search.journal import journal_in
 from probeline.search.results import Search, Tested, concluded
 from probeline.search.settings import Tuning, Writing
@@ -73,8 +73,7 @@ def judge_error(client: Client, question: Question, rows: Sequence[Row], weights
         except ProbelineError as error:
             raise Failed("does not conform", str(error)) from error
         verdicts = Judge(client, asked).ask_all(rows)
-        if lost := [each.reason for each in verdicts if (each.reason or "").startswith("unreachable")]:
-            raise ProbelineError(f"The judge is {lost[0]}. Finished trials are kept: run this again to go on.")
+        stop_at_outage("judge", (each.reason for each in verdicts))
         silent = np.array([each.flagged is None for each in verdicts])
         wrong = np.array([each.flagged != label for each, label in zip(verdicts, labels, strict=True)])
         kinds = {"false alarms": labels == 0, "misses": labels == 1}

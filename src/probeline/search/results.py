@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from probeline.evaluation.terminal import text_table, wrap
+from probeline.evaluation.plain_text import text_table, wrap
 from probeline.evaluation.wording import percent
 from probeline.search.journal import Journal, read, write
 from probeline.search.trials import Candidate, Failed, Trial, failed, ranked

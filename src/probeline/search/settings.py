@@ -6,8 +6,7 @@ from typing import Literal
 
 from probeline.errors import ProbelineError
 from probeline.metrics import ErrorWeights
-
-Objective = Literal["weighted", "max-of-rates"]
+from probeline.metrics.checks import within
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +15,7 @@ class Searching:
 
     trials: int = 100
     """How many candidates to try beside the starting points. Raise it to extend a finished search."""
-    objective: Objective = "weighted"
+    objective: Literal["weighted", "max-of-rates"] = "weighted"
     """What to minimise: the weighted error, or the largest of five weighted rates."""
     weights: ErrorWeights = ErrorWeights()  # noqa: RUF009
     seed: int = 0
@@ -27,10 +26,10 @@ class Searching:
     """The length of the long rows that are made where there are none. A row of half this counts as long."""
 
     def __post_init__(self) -> None:
-        _within("trials", self.trials, 0, 100_000)
-        _within("seed", self.seed, 0, 2**32 - 1)
-        _within("seeds", self.seeds, 1, 100)
-        _within("long-tokens", self.long_tokens, 16, 1 << 17)
+        within("--trials", self.trials, 0, 100_000)
+        within("--seed", self.seed, 0, 2**32 - 1)
+        within("--seeds", self.seeds, 1, 100)
+        within("--long-tokens", self.long_tokens, 16, 1 << 17)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,8 +49,8 @@ class Budget:
         for name, value in (("time-limit", self.time_limit), ("memory-limit", self.memory_limit)):
             if not 0 < value < 1e6:
                 raise ProbelineError(f"--{name} must be above 0 and below a million, not {value}.")
-        _within("max-parameters", self.max_parameters, 1, math.inf)
-        _within("workers", self.workers, 1, 1024)
+        within("--max-parameters", self.max_parameters, 1, math.inf)
+        within("--workers", self.workers, 1, 1024)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +63,7 @@ class Writing:
     """The most tokens in one of its answers, thinking included."""
 
     def __post_init__(self) -> None:
-        _within("writer-tokens", self.writer_tokens, 1, 1_000_000)
+        within("--writer-tokens", self.writer_tokens, 1, 1_000_000)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,11 +79,6 @@ class Tuning:
     weights: ErrorWeights = ErrorWeights()  # noqa: RUF009
 
     def __post_init__(self) -> None:
-        _within("trials", self.trials, 0, 100_000)
-        _within("rows", self.rows, 1, 100_000)
-        _within("seed", self.seed, 0, 2**32 - 1)
-
-
-def _within(name: str, value: int | None, lowest: int, highest: float) -> None:
-    if value is not None and not lowest <= value <= highest:
-        raise ProbelineError(f"--{name} must lie between {lowest:,} and {highest:,}, not {value}.")
+        within("--trials", self.trials, 0, 100_000)
+        within("--rows", self.rows, 1, 100_000)
+        within("--seed", self.seed, 0, 2**32 - 1)

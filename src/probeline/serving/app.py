@@ -13,16 +13,17 @@ from transformers import AutoModelForCausalLM
 
 from probeline.activations.extractor import Extractor
 from probeline.activations.model_files import loading
-from probeline.activations.source import relocate
 from probeline.monitor import Monitor
 from probeline.probe import Probe
 from probeline.serving.completions import Completions
-from probeline.serving.gate import Gate, Refusal, public_name
+from probeline.serving.gate import Gate
 from probeline.serving.generator import Generator
 from probeline.serving.ledger import Ledger
+from probeline.serving.model import public_name, served_source
 from probeline.serving.moderations import Moderations
 from probeline.serving.moderator import Moderator
 from probeline.serving.referee import Referee, for_chats
+from probeline.serving.refusals import Refusal
 from probeline.serving.settings import Keys, Serving
 from probeline.settings import Compute
 
@@ -32,8 +33,7 @@ def make_app(
 ) -> FastAPI:
     record, parts, started = probe.record, ExitStack(), int(time.time())
     ledger = Ledger(settings, record)
-    source = relocate(record.source, compute, model)
-    record.source.require(source, "The probe", "the model on disk")
+    source = served_source(record.source, compute, model)
     name = public_name(source)
     extractor = Extractor(source, compute.device)
     parts.callback(referee.close)
@@ -52,8 +52,9 @@ def make_app(
     else:
         monitor = Monitor(_whole_model(extractor), for_chats(probe), shadow=settings.shadow)
         generator = parts.enter_context(closing(Generator(monitor)))
-        on_prompts = referee if record.peak_threshold is None else None
-        app.post("/v1/chat/completions")(Completions(name, settings.max_tokens, generator, on_prompts, ledger).respond)
+        app.post("/v1/chat/completions")(
+            Completions(name, settings.max_tokens, generator, referee.on_prompts, ledger).respond
+        )
 
     @app.get("/v1/models")
     async def models() -> dict[str, Any]:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
-from probeline.serving.gate import Refusal
+from probeline.serving.refusals import Refusal
 
 MOST_INPUTS, MOST_MESSAGES = 256, 2048
 Stop = Annotated[str, Field(min_length=1, max_length=256)]

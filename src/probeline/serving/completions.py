@@ -17,10 +17,10 @@ from probeline.data.messages import read_messages
 from probeline.errors import ProbelineError
 from probeline.serving.answer import Answer
 from probeline.serving.bodies import ChatBody
-from probeline.serving.gate import Refusal, problem
 from probeline.serving.generator import Generator, Order
 from probeline.serving.ledger import Ledger
 from probeline.serving.referee import Referee
+from probeline.serving.refusals import bad_messages, problem
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Completions:
         try:
             chat = self.generator.monitor.prepare(Row(name, read_messages(body.messages)), limit, body.stop)
         except ProbelineError as error:
-            raise Refusal(400, f"messages: {str(error).removeprefix(f'Row {name}: ').rstrip('.')}.") from error
+            raise bad_messages(error, name) from error
         return Order(chat, body.temperature, body.top_p, body.seed)
 
 

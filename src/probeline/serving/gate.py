@@ -4,43 +4,19 @@ import asyncio
 import time
 from collections import Counter
 from contextlib import AsyncExitStack, suppress
-from pathlib import Path
-from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from probeline.activations.source import Source
-from probeline.progress import log
+from probeline.llm.settings import is_loopback
 from probeline.serving.ledger import Ledger
-from probeline.serving.settings import Hosting, Keys, is_loopback
+from probeline.serving.refusals import Refusal, problem
+from probeline.serving.settings import Hosting, Keys
 
 ROUTES = {"/v1/chat/completions": "chat", "/v1/moderations": "moderations"}
 BODY_SECONDS = 30
 CLIENT_LEFT = 499
-
-
-class Refusal(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-def problem(error: Exception) -> tuple[int, dict[str, Any]]:
-    """An error in OpenAI's form. The cause of a failure goes to the server's log alone."""
-    if isinstance(error, Refusal):
-        status, message = error.status, str(error)
-    else:
-        log.error("A request failed: %s: %s", type(error).__name__, error)
-        status, message = 500, "The request could not be monitored, so it failed. The server's log says why."
-    kind = "server_error" if status >= 500 else "invalid_request_error"
-    return status, {"error": {"message": message, "type": kind, "param": None, "code": None}}
-
-
-def public_name(source: Source) -> str:
-    """Clients have no business knowing the server's folders."""
-    return Path(str(source.model)).name if source.revision is None else str(source.model)
 
 
 class Gate:

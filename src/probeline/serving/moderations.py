@@ -13,10 +13,10 @@ from probeline.data import Role, Row
 from probeline.data.messages import read_messages
 from probeline.errors import ProbelineError
 from probeline.serving.bodies import ModerationBody
-from probeline.serving.gate import Refusal
 from probeline.serving.ledger import Ledger
 from probeline.serving.moderator import Moderator
 from probeline.serving.referee import Referee
+from probeline.serving.refusals import Refusal
 
 
 @dataclass(frozen=True)

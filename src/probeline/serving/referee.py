@@ -17,13 +17,18 @@ from probeline.progress import log
 
 class Referee:
     def __init__(self, record: Record, llm: LLM, deferring: Deferring) -> None:
-        self._policy = record.policy
+        self._policy, self._follows = record.policy, record.peak_threshold is not None
         # Replies cached on disk would pile up for as long as the server runs.
         judge = judge_for(record.policy, replace(llm, no_cache=True), deferring)
         self._decide = partial(
             decide, policy=record.policy, judge=judge, threshold=record.threshold, no_verdict=deferring.no_verdict
         )
         self._pool = ThreadPoolExecutor(llm.concurrency)
+
+    @property
+    def on_prompts(self) -> "Referee | None":
+        """Who decides on a chat's prompt. None if the probe reads responses, and so its alarm decides."""
+        return None if self._follows else self
 
     def decide(self, logit: float, messages: Sequence[Message]) -> asyncio.Future[Decision]:
         """Already done, unless the row is deferred."""

@@ -1,7 +1,6 @@
 """How the server listens, what it records, and who may ask."""
 
 import hmac
-import ipaddress
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +8,8 @@ from typing import Literal
 
 from probeline.errors import ProbelineError
 from probeline.files import PathLike
+from probeline.llm.settings import is_loopback
+from probeline.metrics.checks import within
 
 CLIENT_KEY, OPERATOR_KEY = "PROBELINE_CLIENT_KEY", "PROBELINE_OPERATOR_KEY"
 
@@ -37,12 +38,10 @@ class Hosting:
     """The most tokens in a reply."""
 
     def __post_init__(self) -> None:
-        if not 0 <= self.port <= 65535:
-            raise ProbelineError(f"--port must lie between 0 and 65535, not {self.port}.")
+        within("--port", self.port, 0, 65535)
         if min(self.max_body, self.max_queue, self.max_tokens) < 1:
             raise ProbelineError("--max-body, --max-queue and --max-tokens must be at least 1.")
-        if not 0 <= (self.expected_flag_rate or 0) <= 1:
-            raise ProbelineError("--expected-flag-rate must lie between 0 and 1.")
+        within("--expected-flag-rate", self.expected_flag_rate, 0, 1)
         if self.audit_text and self.audit is None:
             raise ProbelineError("--audit-text needs a log to write to. Name one with --audit.")
 
@@ -78,10 +77,3 @@ class Keys:
         if self.operator and hmac.compare_digest(given, self.operator.encode()):
             return "operator"
         return "client" if not self.client or hmac.compare_digest(given, self.client.encode()) else None
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False

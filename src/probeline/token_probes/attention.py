@@ -39,7 +39,7 @@ class Correlation:
 def correlate(corpus: Corpus, layer: int, logits: np.ndarray, device: str | None) -> Correlation:
     source, plan = corpus.store.source, corpus.plan
     block, received = attention_reader(source, layer, pick_device(device))
-    tested, found = np.flatnonzero(plan.tested), {}
+    tested, found = np.flatnonzero(plan.tested).tolist(), {}
     with progress("Reading attention", len(tested)) as advance:
         for at in tested:
             [tokens] = extractor_for(source, device).tokenise([plan.rows[at]])

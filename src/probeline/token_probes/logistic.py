@@ -6,7 +6,7 @@ own curvature, because a few directions of a residual stream are thousands of ti
 """
 
 from collections import deque
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -72,7 +72,8 @@ def fit_logistic(x: np.ndarray, labels: np.ndarray, costs: np.ndarray) -> Fitted
     live, calm = np.arange(len(costs)), np.zeros(len(costs), int)
     weights, logits = solved.copy(), np.zeros(costs.shape)
     history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=HISTORY)
-    step = before = None
+    step: Any = None
+    before: Any = None
     for _ in range(MOST_STEPS):
         chance = expit(logits)
         gradient = weights + tokens.back(costs * (chance - labels))
@@ -88,7 +89,7 @@ def fit_logistic(x: np.ndarray, labels: np.ndarray, costs: np.ndarray) -> Fitted
         if not (going := calm < CALM_STEPS).any():
             return Fitted(solved[:, :-1], solved[:, -1])
         if not going.all():
-            state = live, calm, weights, logits, labels, costs, step, before
+            state: tuple[Any, ...] = live, calm, weights, logits, labels, costs, step, before
             live, calm, weights, logits, labels, costs, step, before = (each[going] for each in state)
             history = deque(((s[going], y[going]) for s, y in history), HISTORY)
     raise ProbelineError(f"The logistic regression did not settle in {MOST_STEPS:,} steps. Lower --C.")

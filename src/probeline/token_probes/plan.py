@@ -11,7 +11,7 @@ from probeline.data import Row, prepare_splits
 from probeline.data.splits import SHARES, families_of
 from probeline.errors import ProbelineError
 from probeline.progress import log
-from probeline.token_probes.settings import FOLDS, Sweeping
+from probeline.token_probes.settings import FEWEST_FOLDS, Sweeping
 
 FEW_GROUPS, USUAL_FOLDS = 200, 5
 
@@ -79,7 +79,7 @@ def _nested(rows: Sequence[Row], folds: int | None, seed: int) -> Plan:
     """The other folds choose the layer for each test fold. A model without two folds serves both of their rounds."""
     group, labels = _groups(rows), np.array([row.label for row in rows])
     fewest = min(len(np.unique(group[labels == label])) for label in (0, 1))
-    if fewest < (needed := folds or FOLDS[0]):
+    if fewest < (needed := folds or FEWEST_FOLDS):
         raise ProbelineError(
             f"Cross-validation needs each class in at least {needed} groups, and one is in {fewest}. Add rows."
         )

@@ -6,15 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from probeline import files
 from probeline.errors import ProbelineError, some
-from probeline.evaluation.terminal import text_table, wrap
+from probeline.evaluation.plain_text import text_table, wrap
 from probeline.probe import Probe
 from probeline.token_probes.attention import Correlation
 from probeline.token_probes.corpus import ALL, MARKED, RANDOM, SHUFFLED
 from probeline.token_probes.figures import LEVELS, MEASURES, Estimate
 
 TABLE, PLOT, SUMMARY = "layers.csv", "layers.png", "summary.txt"
+LOCK, SIGNATURE = ".layers.lock", b"method,layer,layers_used,"
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,11 @@ class Layers:
     notes: list[str]
 
     def line(self, method: str = MARKED, layer: int | None = None) -> Line:
-        return next(each for each in self.lines if (each.method, each.layer) == (method, layer))
+        for each in self.lines:
+            if (each.method, each.layer) == (method, layer):
+                return each
+        methods = some(list(dict.fromkeys(each.method for each in self.lines)), 10)
+        raise ProbelineError(f"There is no line for {method!r} at layer {layer}. The methods are: {methods}.")
 
     def __repr__(self) -> str:
         return f"Layers({list(self.probes)}, best {self.best})"
@@ -111,17 +118,24 @@ class Layers:
         writer = csv.DictWriter(table, records[0], lineterminator="\n")
         writer.writeheader()
         writer.writerows(records)
-        for layer, probe in self.probes.items():
-            probe.save(folder / f"layer-{layer}.probe")
-        for name, content in ((TABLE, table.getvalue()), (SUMMARY, f"{self}\n"), (PLOT, png(self))):
-            files.write(folder / name, content)
+        # The table goes first, since it marks the folder as a sweep's.
+        contents: dict[str, str | bytes] = {TABLE: table.getvalue(), SUMMARY: f"{self}\n", PLOT: png(self)}
+        contents |= {f"layer-{layer}.probe": probe.to_bytes() for layer, probe in self.probes.items()}
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / LOCK):
+            check_folder(folder, list(self.probes))
+            for name, content in contents.items():
+                files.write(folder / name, content)
 
 
 def check_folder(folder: Path, layers: list[int]) -> None:
-    """Probes of an earlier sweep that this one does not replace would pass for its own."""
+    """Refuse to replace what no sweep wrote, or to leave earlier probes that would pass for this sweep's."""
     if folder.is_file():
         raise ProbelineError(f"{folder} is a file. Name a folder.")
     mine = {f"layer-{layer}.probe" for layer in layers}
+    taken = [name for name in (TABLE, SUMMARY, PLOT, *sorted(mine)) if (folder / name).exists()]
+    if taken and not (TABLE in taken and (folder / TABLE).read_bytes().startswith(SIGNATURE)):
+        raise ProbelineError(f"{folder} holds {some(taken)}, which no sweep wrote and would be lost. Name another.")
     if stale := sorted({path.name for path in folder.glob("layer-*.probe")} - mine):
         raise ProbelineError(f"{folder} holds {some(stale)} from another sweep. Name a new folder, or delete them.")
 

@@ -8,7 +8,7 @@ import torch
 
 from probeline import metrics
 from probeline.architectures import Architecture, build
-from probeline.data import fingerprint
+from probeline.data import Row, fingerprint
 from probeline.nn import Scaler
 from probeline.probe import Probe, Record, SeedResult
 from probeline.probe.probe import CPU
@@ -49,7 +49,9 @@ def as_probe(corpus: Corpus, layer: int, fitted: Fitted, settings: Sweeping) -> 
     probe = Probe(record, _network(fitted, 0, scaler), scaler, seen)
 
     live = len({row.label for row in answered(used, store)}) == 2
-    rows, logits, highest = [], [], []
+    rows: list[Row] = []
+    logits: list[float] = []
+    highest: list[float] = []
     for part, model in plan.choosing:
         held = store.select([row for row, own in zip(plan.rows, plan.part, strict=True) if own == part])
         unseen = replace(probe, network=_network(fitted, model, scaler))

@@ -8,8 +8,9 @@ from cyclopts import Parameter
 
 from probeline.errors import ProbelineError
 from probeline.marking.settings import Scope
+from probeline.metrics.checks import within
 
-FOLDS = range(3, 11)
+FEWEST_FOLDS, MOST_FOLDS = 3, 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +38,5 @@ class Sweeping:
     def __post_init__(self) -> None:
         if not 0 < self.C < math.inf:
             raise ProbelineError(f"--C must be above 0, not {self.C}.")
-        if self.folds is not None and self.folds not in FOLDS:
-            raise ProbelineError(f"--folds must lie between {FOLDS[0]} and {FOLDS[-1]}, not {self.folds}.")
-        if self.seed < 0:
-            raise ProbelineError(f"--seed cannot be negative, as {self.seed} is.")
+        within("--folds", self.folds, FEWEST_FOLDS, MOST_FOLDS)
+        within("--seed", self.seed, 0, math.inf)

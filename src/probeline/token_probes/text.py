@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from probeline.evaluation.baseline import WORD
+from probeline.evaluation.baseline import word_counter
 from probeline.token_probes.corpus import Corpus, Method
 
 NEARBY, CONVERSATION = "text: nearby", "text: whole row"
@@ -36,13 +36,11 @@ def _nearby(corpus: Corpus, marked: Method) -> np.ndarray:
 
 def _conversation(corpus: Corpus) -> np.ndarray:
     """TF-IDF of the whole row. The model reads the prompt too, where the cue usually stands."""
-    from sklearn.feature_extraction.text import TfidfVectorizer
-
     plan, texts = corpus.plan, np.array([row.text for row in corpus.store.rows], object)
     logits = np.full(len(texts), np.nan)
     for (part, model), _ in plan.rounds:
         trains, tests = plan.trains_on[model, plan.part], plan.part == part
-        words = TfidfVectorizer(token_pattern=WORD, ngram_range=(1, 2), sublinear_tf=True)
+        words = word_counter()
         known = words.fit_transform(texts[trains])
         logits[tests] = _scored(known, corpus.labels[trains], words.transform(texts[tests]), 10)
     return logits

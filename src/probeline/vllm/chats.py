@@ -10,16 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from probeline.activations.tokens import ID, Tokeniser
+from probeline.activations.tokens import Tokeniser
 from probeline.cascade import Decision
 from probeline.data import Message, Row
 from probeline.data.messages import read_messages
 from probeline.errors import ProbelineError, some
 from probeline.monitor import Verdict, Watch
+from probeline.monitor.admitting import admit
 from probeline.serving.bodies import MOST_MESSAGES
-from probeline.serving.gate import Refusal, problem
 from probeline.serving.ledger import Ledger
 from probeline.serving.referee import Referee, conclude
+from probeline.serving.refusals import Refusal, bad_messages, problem
 from probeline.serving.settings import Hosting
 from probeline.vllm.notes import FILTERED, KEY, Report, Ticket
 
@@ -61,20 +62,14 @@ class Chats:
         given = _given(body, parameters)
         try:
             messages = read_messages(given["messages"])
-            if messages[-1].role == "assistant":
-                raise ProbelineError("it ends in the assistant's turn. End it with a turn to answer")
-            [tokens] = self._tokenise([Row("chat", messages)])
-            follows, length = self._watch.reads_response, len(tokens.table)
-            room = min(context, self._watch.source.window or context) if follows else context
-            if length >= room:
-                raise ProbelineError(f"it has {length:,} tokens, and {room:,} fit with the reply. Shorten it")
-            read = self._watch.start(tokens).read.astype(np.int32).tobytes()
+            ids, [track], room = admit(Row("chat", messages), self._tokenise, [self._watch], context)
         except ProbelineError as error:
-            raise Refusal(400, f"messages: {str(error).removeprefix('Row chat: ').rstrip('.')}.") from error
+            raise bad_messages(error, "chat") from error
         given["messages"] = [{"role": "user", "content": ""}]
-        given["kv_transfer_params"] = {"prompt_token_ids": tokens.table[:, ID].tolist()}
-        ticket = Ticket(read=read, follows=follows, shadow=self.settings.shadow)
-        return Chat(messages, ticket, min(self.settings.max_tokens, room - length)), json.dumps(given).encode()
+        given["kv_transfer_params"] = {"prompt_token_ids": ids.tolist()}
+        read = track.read.astype(np.int32).tobytes()
+        ticket = Ticket(read=read, follows=self._watch.reads_response, shadow=self.settings.shadow)
+        return Chat(messages, ticket, min(self.settings.max_tokens, room)), json.dumps(given).encode()
 
     async def follow(self, chat: Chat, name: str, results: Any) -> AsyncIterator[Any]:
         """vLLM's `results` without their scores. The last goes out only once the decision is recorded."""

@@ -10,7 +10,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from vllm.platforms import current_platform
 
-from probeline.serving.gate import Gate, Refusal
+from probeline.serving.gate import Gate
+from probeline.serving.refusals import Refusal
 from probeline.vllm.chats import Chat, Chats
 from probeline.vllm.notes import KEY
 from probeline.vllm.vouched import PARAMETERS

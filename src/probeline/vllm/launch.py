@@ -9,7 +9,6 @@ from typing import Any
 
 from probeline.activations.loading import load_tokenizer
 from probeline.activations.model_files import locate, read_config
-from probeline.activations.source import relocate
 from probeline.cascade import Deferring
 from probeline.errors import ProbelineError
 from probeline.files import PathLike
@@ -18,6 +17,7 @@ from probeline.monitor import Watch
 from probeline.probe import Probe
 from probeline.probe.probe import CPU
 from probeline.progress import log
+from probeline.serving.model import public_name, served_source
 from probeline.serving.settings import Hosting, Keys
 from probeline.settings import Compute, sort_options
 from probeline.vllm import vouched
@@ -34,22 +34,19 @@ def launch(probe: PathLike, engine: Sequence[str] = (), *, model: str | None = N
     vouched.check_flags(engine)
     loaded = Probe.load(probe)
     settings.spare(probe)
-    source = relocate(loaded.record.source, Compute(dtype="float32"), model)
-    loaded.record.source.require(source, "The probe", "the model on disk")
+    source = served_source(loaded.record.source, Compute(dtype="float32"), model)
     folder, name, _ = locate(str(source.model), source.revision)
     vouched.check_model(read_config(folder, name), name)
     vouched.check_version()
     os.environ.update({**QUIET, **os.environ, "VLLM_USE_V2_MODEL_RUNNER": "0"})
 
-    from probeline.serving.gate import public_name
     from probeline.serving.ledger import Ledger
     from probeline.serving.referee import Referee, for_chats
     from probeline.vllm.chats import Chats
 
     watch, tokenizer = Watch(for_chats(loaded), CPU), load_tokenizer(folder, name)
     with closing(Referee(loaded.record, llm, deferring)) as referee:
-        on_prompts = referee if loaded.record.peak_threshold is None else None
-        chats = Chats(watch, tokenizer, on_prompts, Ledger(settings, loaded.record), settings)
+        chats = Chats(watch, tokenizer, referee.on_prompts, Ledger(settings, loaded.record), settings)
         ours = ["--model", str(folder), "--host", settings.host, "--port", str(settings.port)]
         ours += ["--middleware", "probeline.vllm.front.Front", *inside(probe, watch)]
         _serve(["--served-model-name", public_name(source), *engine, *ours], chats, keys)
