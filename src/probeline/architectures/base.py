@@ -2,13 +2,16 @@
 
 import copy
 import inspect
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
+from probeline.architectures import trusted
 from probeline.errors import ProbelineError
+from probeline.files import PathLike
 from probeline.nn import Aggregation, EmaMax, Max, Mean, RollingMax, Seeds, Softmax, State
 from probeline.ragged import Segments
 
@@ -40,9 +43,14 @@ class Architecture(nn.Module):
     options: dict[str, Any]
 
     def __init_subclass__(cls, name: str | None = None) -> None:
-        if name is not None:
-            cls.name = name
-            ARCHITECTURES[name] = cls
+        if name is None:
+            return
+        if not re.fullmatch(r"\w[\w.-]*", name):
+            raise ProbelineError(f"Name an architecture with letters, digits, dots and hyphens, and not {name!r}.")
+        # Its probes would load elsewhere as the built-in one, and give other scores.
+        if name in ARCHITECTURES and ARCHITECTURES[name].__module__.startswith("probeline."):
+            raise ProbelineError(f"{name} is a built-in architecture. Give yours another name.")
+        cls.name, ARCHITECTURES[name] = name, cls
 
     def __init__(self, seeds: Seeds) -> None:
         super().__init__()
@@ -87,15 +95,27 @@ class Architecture(nn.Module):
         return chosen
 
 
+def known() -> list[str]:
+    """The architectures that are registered, or declared in a trusted file."""
+    return list(dict.fromkeys([*ARCHITECTURES, *trusted.declared()]))
+
+
+def find(name: str, trust: PathLike | None = None) -> type[Architecture] | None:
+    """The architecture of this name. If it is not registered, the trusted file that declares it is run."""
+    if name not in ARCHITECTURES:
+        trusted.define(name, trust)
+    return ARCHITECTURES.get(name)
+
+
 def build(name: str, seeds: Sequence[int], width: int, options: Mapping[str, Any] | None = None) -> Architecture:
     """Make the architecture `name`. `rolling:multimax` trains as the first and aggregates as the second."""
     trained, _, swap = name.partition(":")
-    if trained not in ARCHITECTURES:
+    kind: Any = find(trained)
+    if kind is None:
         raise ProbelineError(
-            f"There is no architecture {trained!r}. Choose from {', '.join(ARCHITECTURES)}, "
-            "or import the module that defines it first."
+            f"There is no architecture {trained!r}. Choose from {', '.join(known())}. For one of your own, set "
+            f"{trusted.VARIABLE} to its Python file, and give the name that its class line has as name=."
         )
-    kind: Any = ARCHITECTURES[trained]
     defaults = {key: value.default for key, value in list(inspect.signature(kind).parameters.items())[2:]}
     for key, value in (options or {}).items():
         if key not in defaults:
@@ -107,7 +127,11 @@ def build(name: str, seeds: Sequence[int], width: int, options: Mapping[str, Any
                 )
             value = int(value)
         defaults[key] = value
+    if lacking := [key for key, value in defaults.items() if value is inspect.Parameter.empty]:
+        raise ProbelineError(f"The option {lacking[0]} of {trained} has no default. Give it one in __init__.")
     network: Architecture = kind(Seeds(seeds), width, **defaults)
+    if not isinstance(getattr(network, "aggregation", None), Aggregation):
+        raise ProbelineError(f"{trained} must set self.aggregation in __init__, as in probeline.nn.Max().")
     network.options = defaults
     if swap:
         allowed = [key for key, other in SWAPS.items() if network.aggregation.weighted or not other.weighted]

@@ -1,14 +1,14 @@
 """Architectures that an LLM wrote. A probe file names the code by its hash, and never holds or runs it."""
 
 import hashlib
-import os
-from pathlib import Path
 
 from probeline import files
 from probeline.architectures import ARCHITECTURES, Architecture
+from probeline.architectures.base import find
+from probeline.architectures.trusted import VARIABLE, sources
 from probeline.errors import ProbelineError
 
-PREFIX, CLASS, VARIABLE = "evolved-", "Candidate", "PROBELINE_TRUST"
+PREFIX, CLASS = "evolved-", "Candidate"
 
 
 def name_of(code: bytes) -> str:
@@ -28,19 +28,26 @@ def register(code: bytes) -> str:
 
 
 def admit(name: str, trust: files.PathLike | None, probe: files.PathLike) -> None:
-    """Make the architecture `name` known, if it is evolved and the user has named its code as trusted."""
-    if not name.startswith(PREFIX) or name in ARCHITECTURES:
+    """Make the architecture of the file `probe` known, from code that the user has named as trusted."""
+    name = name.partition(":")[0]
+    if name.startswith(PREFIX):
+        _admit_evolved(name, trust, probe)
+    elif find(name, trust) is None:
+        raise ProbelineError(
+            f"{probe} has the architecture {name!r}, which is not built in, and a probe file holds no code. Set "
+            f"{VARIABLE} to the Python file that defines it, or in Python import the module first."
+        )
+
+
+def _admit_evolved(name: str, trust: files.PathLike | None, probe: files.PathLike) -> None:
+    if name in ARCHITECTURES:
         return
-    trusted = [trust] if trust is not None else list(filter(None, os.environ.get(VARIABLE, "").split(os.pathsep)))
-    for path in trusted:
-        try:
-            code = Path(path).read_bytes()
-        except OSError as error:
-            raise ProbelineError(f"Cannot read the trusted code {path}: {error.strerror}.") from error
+    trusted = sources(trust)
+    for code in trusted.values():
         if name_of(code) == name:
             register(code)
             return
-    other = f" It is not the code in {', '.join(map(str, trusted))}." if trusted else ""
+    other = f" It is not the code in {', '.join(trusted)}." if trusted else ""
     raise ProbelineError(
         f"{probe} needs code that an LLM wrote, which would run with all your rights.{other} The search saved it as "
         f"best.py. Read it, and if you trust it, set {VARIABLE} to its path, or pass Probe.load(..., trust=PATH)."
