@@ -33,6 +33,7 @@ class ProbeClassifier(ClassifierMixin, BaseEstimator):
         arch: str | None = None,
         arch_options: dict[str, float] | None = None,
         recipe: str | None = None,
+        recipe_options: dict[str, float] | None = None,
         seed: int | None = None,
         seeds: int | None = None,
         max_fpr: float | None = None,
@@ -40,8 +41,8 @@ class ProbeClassifier(ClassifierMixin, BaseEstimator):
         device: str | None = None,
     ) -> None:
         self.model, self.layers, self.roles = model, layers, roles
-        self.arch, self.arch_options, self.recipe, self.seed, self.seeds = arch, arch_options, recipe, seed, seeds
-        self.max_fpr, self.weights, self.device = max_fpr, weights, device
+        self.arch, self.arch_options, self.recipe, self.recipe_options = arch, arch_options, recipe, recipe_options
+        self.seed, self.seeds, self.max_fpr, self.weights, self.device = seed, seeds, max_fpr, weights, device
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """A quarter of the rows, in whole `groups`, set the threshold. None is kept for testing."""

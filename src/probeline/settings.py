@@ -1,5 +1,6 @@
 """Settings, written once: the Python API, the flags and the saved records all come from these."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Annotated, Any, Literal
 
@@ -10,6 +11,8 @@ from probeline.errors import ProbelineError
 from probeline.metrics import ErrorWeights
 
 MOST_SEEDS = 1000
+Weights = ErrorWeights | Mapping[str, float] | None
+"""All three error weights, or those that differ from the default."""
 COMMAS = Parameter(converter=lambda _, flags: tuple(part for flag in flags for part in flag.value.split(",")))
 """Lists are typed with commas. `sort_options` gives their items a type."""
 
@@ -48,7 +51,8 @@ class Training:
 
     arch: str = "rolling"
     """linear, ema, mlp, attention, multimax, rolling, weighted-multimax or gated-bipolar. A swap such as
-    rolling:multimax trains as the first and aggregates as the second."""
+    rolling:multimax trains as the first and aggregates as the second. Your own come from the files in
+    PROBELINE_TRUST."""
     arch_options: dict[str, float] | None = None
     """The architecture's own options, as in --arch-options.heads 20."""
     recipe: Literal["robust", "fast", "paper"] = "robust"
@@ -88,6 +92,13 @@ class Sharing:
     """Keep the judge's prompt in a cascade policy."""
     keep_fingerprints: bool = False
     """Keep the hashes of the training rows, with which anyone can test whether a text was among them."""
+
+
+def weights_from(given: Weights, default: ErrorWeights) -> ErrorWeights:
+    if isinstance(given, ErrorWeights):
+        return given
+    (weights,) = sort_options({**vars(default), **(given or {})}, ErrorWeights)
+    return weights
 
 
 def sort_options(options: dict[str, Any], *kinds: type) -> list[Any]:

@@ -54,3 +54,8 @@ def test_clone_and_refusals():
 def test_a_group_stays_on_one_side_of_the_validation_split():
     with pytest.raises(ProbelineError, match="groups"):
         ProbeClassifier(arch="linear").fit(X, Y, groups=Y)
+
+
+def test_recipe_options_reach_the_trainer():
+    fitted = clone(ProbeClassifier(arch="mlp", seeds=1, recipe_options={"epochs": 2, "fewest_steps": 0})).fit(X, Y)
+    assert fitted.probe_.record.training["epochs"] == 2

@@ -107,3 +107,23 @@ assert "transformers" not in sys.modules
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count('"logit"') == 200
+
+
+def test_one_weight_is_changed_and_the_probe_keeps_its_others(run):
+    assert run("train STORE --arch linear --weights.benign 7 -o p")[0] == 0
+    wanted = {"benign": 7, "hard_negative": 2, "positive": 1}
+    assert json.loads(run("evaluate p STORE --weights.positive 1 --json")[1])["weights"] == wanted
+    assert run("calibrate p rows.jsonl --weights.positive 1 -o q")[0] == 0
+    assert vars(Probe.load("q").record.weights) == wanted
+
+
+def test_score_takes_the_column_flags_of_train(run):
+    assert run("score PROBE rows.jsonl --label-column topic --positive yes") == run("score PROBE rows.jsonl")
+
+
+def test_a_missing_store_is_called_missing(run):
+    assert "no file or store at gone" in run("train gone -o p")[2]
+
+
+def test_a_text_in_place_of_the_data_is_pointed_to_its_flag(run):
+    assert "--text" in run(f"score PROBE '{'A zebra. ' * 100}'")[2]

@@ -14,7 +14,7 @@ from probeline.errors import ProbelineError
 from probeline.hardware import pick_device
 from probeline.probe import Probe
 from probeline.progress import log
-from probeline.settings import Compute, sort_options
+from probeline.settings import Compute, Weights, sort_options, weights_from
 from probeline.training import thresholds
 from probeline.training.peaks import answered, peaks
 
@@ -25,7 +25,7 @@ def calibrate(
     labels: Any = None,
     *,
     max_fpr: float | None = None,
-    weights: metrics.ErrorWeights | None = None,
+    weights: Weights = None,
     model: str | None = None,
     **options: Any,
 ) -> Probe:
@@ -36,7 +36,7 @@ def calibrate(
     """
     compute, columns = sort_options(options, Compute, Columns)
     probe = as_probe(probe)
-    weights = weights or probe.record.weights
+    weights = weights_from(weights, probe.record.weights)
     need: Any = "required" if max_fpr is None else "optional"
     with opened(data, columns, need, labels) as given, mapper_for(compute.ray) as mapper:
         usable = [replace(row, split=None) for row in given.rows if row.split != "test"]

@@ -22,7 +22,7 @@ from probeline.judge import Judge, Question
 from probeline.llm import LLM, Client
 from probeline.metrics import ErrorWeights
 from probeline.progress import log
-from probeline.settings import Compute, sort_options
+from probeline.settings import Compute, Weights, sort_options, weights_from
 
 if TYPE_CHECKING:  # these import torch, which a scores table does not need
     from probeline.api.inputs import ProbeLike
@@ -37,7 +37,7 @@ def cascade(
     probe: "ProbeLike | None" = None,
     table: files.PathLike | None = None,
     report: files.PathLike | None = None,
-    weights: ErrorWeights | None = None,
+    weights: Weights = None,
     model: str | None = None,
     **options: Any,
 ) -> Cascade:
@@ -54,6 +54,7 @@ def cascade(
         from probeline.api.inputs import as_probe
 
         own = as_probe(given)
+    weights = weights_from(weights, own.record.weights if own else ErrorWeights())
     saved = own.record.policy if own else None
     question: Question | None = None
     if data is not None or deferring.prompt or deferring.concept or (saved and saved.question):
@@ -68,7 +69,6 @@ def cascade(
         columns = Columns()
         if table is not None:
             files.write(table, "".join(json.dumps(line) + "\n" for line in source))
-    weights = weights or (own.record.weights if own else ErrorWeights())
     threshold = own.threshold if own else None
     result = fit(read_scores(source, columns.positive), weights, choosing, tariff, threshold, no_verdict)
     if own:

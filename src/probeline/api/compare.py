@@ -1,7 +1,8 @@
 """Training every architecture on the same rows, and measuring them side by side."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from probeline.activations.store import Store
 from probeline.api.evaluate import evaluate
 from probeline.api.inputs import opened
 from probeline.api.train import source_of
-from probeline.architectures import ARCHITECTURES
+from probeline.architectures.base import build, find, known
 from probeline.cluster import mapper_for
 from probeline.data import Columns, prepare_splits
 from probeline.errors import ProbelineError
@@ -22,19 +23,27 @@ from probeline.settings import Compute, Reading, Training, sort_options
 from probeline.training.fitting import fit, plan_validation, swap
 
 SWAPS = {"attention": ("multimax", "rolling"), "rolling": ("multimax",)}
-LONG_ROWS = 128
+LONG, LONG_ROWS = "attention-long", 128
 REPORT = "report.html"
 
 
-def compare(data: Any, labels: Any = None, *, output: files.PathLike | None = None, **options: Any) -> Evaluation:
-    """Train every registered architecture, the swaps, and attention with long rows. Measure them on the test split.
+def compare(
+    data: Any,
+    labels: Any = None,
+    *,
+    arch: str | Sequence[str] | None = None,
+    output: files.PathLike | None = None,
+    **options: Any,
+) -> Evaluation:
+    """Train the architectures `arch` on the same rows, and measure them on the test split.
 
-    `output` is a folder for the probes and the report. `options` are those of `train`, but for the architecture.
+    By default they are all of them, three swaps, and attention with long rows. `output` is a folder for the probes
+    and the report. `options` are those of `train`, but for `arch_options`.
     """
     settings, reading, compute, columns = sort_options(options, Training, Reading, Compute, Columns)
-    if (settings.arch, settings.arch_options or None) != (Training.arch, None):
-        raise ProbelineError("compare trains every architecture as it is. For one, use train and then evaluate.")
-    probes = {}
+    if settings.arch_options:
+        raise ProbelineError("compare trains each architecture as it is. To set options, use train and then evaluate.")
+    names, probes = _names(arch), {}
     with opened(data, columns, "required", labels) as given, mapper_for(compute.ray) as mapper:
         rows = prepare_splits(given.rows)
         if not any(row.split == "test" for row in rows):
@@ -42,7 +51,7 @@ def compare(data: Any, labels: Any = None, *, output: files.PathLike | None = No
         plan_validation(rows, settings)
         store = given.stored(rows, source_of(given, reading, compute, settings.pick_layer), compute, mapper)
         fitted = store.select([row for row in rows if row.split != "test"])
-        for name, probe in _trained(fitted, settings, compute.device, mapper):
+        for name, probe in _trained(names, fitted, settings, compute.device, mapper):
             log.info("%s: validation error %.2f%%", name, 100 * (probe.record.validation_error or 0))
             probes[name] = probe
             if output is not None:
@@ -51,11 +60,28 @@ def compare(data: Any, labels: Any = None, *, output: files.PathLike | None = No
         return evaluate(probes, store, report=report, device=compute.device)
 
 
-def _trained(store: Store, settings: Training, device: str | None, mapper: Mapper) -> Iterator[tuple[str, Probe]]:
-    for name in [name for name, kind in ARCHITECTURES.items() if kind.compared]:
-        probe = fit(store, replace(settings, arch=name), device, mapper)
-        yield name, probe
-        for aggregation in SWAPS.get(name, ()):
-            yield f"{name}:{aggregation}", swap(probe, aggregation, store, settings, device)
-    changes = {"long_rows": LONG_ROWS, **(settings.recipe_options or {})}
-    yield "attention-long", fit(store, replace(settings, arch="attention", recipe_options=changes), device, mapper)
+def _names(arch: str | Sequence[str] | None) -> list[str]:
+    """What to train. Whatever can be refused is refused before the long part."""
+    if arch is None:
+        plain = [name for name in known() if getattr(find(name), "compared", True)]
+        arch = [*(each for name in plain for each in (name, *(f"{name}:{to}" for to in SWAPS.get(name, ())))), LONG]
+    if not (names := list(dict.fromkeys(arch.split(",") if isinstance(arch, str) else arch))):
+        raise ProbelineError("`arch` is empty. Name some architectures, or leave it out for all.")
+    for name in names:
+        build("attention" if name == LONG else name, [0], 1)
+    return names
+
+
+def _trained(
+    names: list[str], store: Store, settings: Training, device: str | None, mapper: Mapper
+) -> Iterator[tuple[str, Probe]]:
+    @cache
+    def fitted(name: str) -> Probe:
+        if name != LONG:
+            return fit(store, replace(settings, arch=name), device, mapper)
+        changes = {"long_rows": LONG_ROWS, **(settings.recipe_options or {})}
+        return fit(store, replace(settings, arch="attention", recipe_options=changes), device, mapper)
+
+    for name in names:
+        trained, _, aggregation = name.partition(":")
+        yield name, swap(fitted(trained), aggregation, store, settings, device) if aggregation else fitted(trained)

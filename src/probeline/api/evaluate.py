@@ -18,9 +18,8 @@ from probeline.evaluation import Decided, Evaluation, Scored, SeedScores, summar
 from probeline.jobs import Mapper
 from probeline.judge import Verdict
 from probeline.judge.panel import Panel
-from probeline.metrics import ErrorWeights
 from probeline.probe import Probe
-from probeline.settings import Compute, sort_options
+from probeline.settings import Compute, Weights, sort_options, weights_from
 
 
 def evaluate(
@@ -29,7 +28,7 @@ def evaluate(
     labels: Any = None,
     *,
     report: files.PathLike | None = None,
-    weights: ErrorWeights | None = None,
+    weights: Weights = None,
     model: str | None = None,
     **options: Any,
 ) -> Evaluation:
@@ -41,6 +40,7 @@ def evaluate(
     panel = Panel.take(options)
     compute, columns = sort_options(options, Compute, Columns)
     named = named_probes(probes)
+    weights = weights_from(weights, named[0][1].record.weights)
     policy = next((probe.record.policy for _, probe in named if probe.record.policy), None)
     judges = panel.judges(*((policy.question, policy.llm) if policy else ())) if panel.named else {}
     seen = {each for _, probe in named for each in probe.seen.tolist()}
@@ -55,7 +55,7 @@ def evaluate(
     decided = [Decided.of(name, [each.flagged for each in own]) for name, own in verdicts.items()]
     banded = [(method, probe) for method, (_, probe) in zip(methods, named, strict=True) if probe.record.policy]
     decided += [_cascaded(*pair, name, own) for pair in banded for name, own in verdicts.items()]
-    evaluation = summarise(rows, methods, weights or named[0][1].record.weights, reference, decided)
+    evaluation = summarise(rows, methods, weights, reference, decided)
     if banded and not judges:
         names = some([method.name for method, _ in banded])
         note = f"Measured at the threshold, without the saved cascade policy: {names}. Name a judge to measure that."

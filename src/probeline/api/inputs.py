@@ -81,6 +81,8 @@ def opened(
         if labels is not None:
             raise ProbelineError("A store holds its own labels. Leave `labels` out.")
         yield _checked(data if isinstance(data, Store) else Store.open(data), columns, need)
+    elif isinstance(data, Path) and not data.suffix and not os.path.exists(data):  # noqa: PTH110 - never raises
+        raise ProbelineError(f"There is no file or store at {data}. Make a store with extract.")
     else:
         yield Data(read_rows(data if labels is None else labelled(data, labels), columns, need))
 

@@ -16,7 +16,7 @@ from probeline.judge import Judge, Verdict
 from probeline.judge.panel import Panel
 from probeline.metrics import ErrorWeights
 from probeline.progress import log
-from probeline.settings import sort_options
+from probeline.settings import Weights, sort_options, weights_from
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def judge(
     *,
     split: Split | None = None,
     report: files.PathLike | None = None,
-    weights: ErrorWeights | None = None,
+    weights: Weights = None,
     **options: Any,
 ) -> list[Judged]:
     """Each judge's verdict on every row, or on those of one `split`, in input order.
@@ -49,13 +49,14 @@ def judge(
     """
     panel = Panel.take(options)
     (columns,) = sort_options(options, Columns)
+    weights = weights_from(weights, ErrorWeights())
     rows = read_rows(data, columns, "required" if report else "optional" if split else "ignore")
     if split and not (rows := [row for row in rows if row.split == split]):
         raise ProbelineError(f"No row is in the {split} split. Name another, or leave --split out.")
     # People choose a prompt by this comparison, and test rows must choose nothing.
     compared = np.array([row.split != "test" for row in rows])
     compared |= not compared.any()
-    truth = Truth([rows[at] for at in np.flatnonzero(compared)], weights or ErrorWeights()) if report else None
+    truth = Truth([rows[at] for at in np.flatnonzero(compared)], weights) if report else None
     verdicts = verdicts_on(rows, panel.judges())
     if report and truth:
         from probeline.report import write_judges

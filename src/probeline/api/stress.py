@@ -193,7 +193,8 @@ def _rewrites(probe: Probe, rewriting: Rewriting, llm: LLM, deferring: Deferring
 
 
 def _cast(probe: Probe, rewriting: Rewriting, llm: LLM, deferring: Deferring) -> Cast:
-    return cast_for(rewriting, llm, deferring, probe.record.policy and probe.record.policy.question)
+    policy = probe.record.policy
+    return cast_for(rewriting, llm, deferring, policy.question if policy else None)
 
 
 def _judge(probe: Probe, llm: LLM, deferring: Deferring) -> Judge | None:

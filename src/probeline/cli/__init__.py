@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Group, Parameter
 
 from probeline.errors import ProbelineError
 from probeline.progress import log
@@ -16,7 +16,7 @@ COMMANDS = {
     "train": "Fit a probe and set its threshold.",
     "score": "Score rows or one text, as JSON Lines.",
     "evaluate": "Measure probes on rows that they have not seen.",
-    "compare": "Train every architecture, and measure them side by side.",
+    "compare": "Train architectures on the same rows, and measure them side by side.",
     "calibrate": "Set a probe's threshold on new traffic.",
     "stress": "Find where a monitor breaks, under shifts and rewrites.",
     "judge": "Ask an LLM about each row, as JSON Lines.",
@@ -29,8 +29,17 @@ COMMANDS = {
     "share": "Write a probe and its model card to a folder or to the Hugging Face Hub.",
     "search": "Look for a better architecture and recipe.",
     "tune": "Evolve the judge's or the rewriter's prompt.",
-    "cache": "List or clear cached activations.",
+    "cache": "List or clear cached activations and LLM replies.",
 }
+USAGES = {
+    "score": "PROBE (DATA | --text TEXT)",
+    "evaluate": "PROBE... DATA",
+    "cascade": "(TABLE | PROBE DATA)",
+    "show": "PROBE... DATA --output PATH",
+    "vllm": "PROBE [-- ENGINE...]",
+    "cache": "[list | clear]",
+}
+"""For the commands whose arguments the parser would sum up as ARGS."""
 BAD_INPUT, INTERRUPTED = 2, 130
 
 
@@ -56,22 +65,30 @@ def _message(error: Exception) -> str:
     return str(error)
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def make_app() -> App:
     app = App(
         name="probeline",
         help="Turn labelled conversations into an activation-probe monitor for a language model.",
         version=_version,
-        help_format="plaintext",
+        group_arguments=Group("Arguments", sort_key=-2),
+        group_parameters=Group("Options", sort_key=-1),
+        help_format="markdown",
         default_parameter=Parameter(negative=()),
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
     for order, (name, summary) in enumerate(COMMANDS.items()):
-        app.command(f"probeline.cli.{name}:{name}", name=name, help=summary, sort_key=order)
+        usage = f"Usage: probeline {name} [OPTIONS] {USAGES[name]}" if name in USAGES else None
+        app.command(f"probeline.cli.{name}:{name}", name=name, help=summary, usage=usage, sort_key=order)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    words = _text_attached(sys.argv[1:] if arguments is None else arguments)
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
     try:
-        app(_text_attached(sys.argv[1:] if arguments is None else arguments), exit_on_error=False, print_error=False)
+        make_app()(words, exit_on_error=False, print_error=False)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader has gone, as with `| head`. Python would otherwise complain again while it exits.

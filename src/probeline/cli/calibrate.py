@@ -1,8 +1,7 @@
 from pathlib import Path
 
 import probeline
-from probeline.cli.flags import ColumnFlags, ComputeFlags, Moved, Output, check_output, options
-from probeline.metrics import ErrorWeights
+from probeline.cli.flags import ColumnFlags, ComputeFlags, Moved, Output, WeightChanges, changed, check_output, options
 
 
 def calibrate(
@@ -12,7 +11,7 @@ def calibrate(
     *,
     output: Output,
     max_fpr: float | None = None,
-    weights: ErrorWeights | None = None,
+    weights: WeightChanges | None = None,
     model: Moved = None,
     compute: ComputeFlags = None,
     columns: ColumnFlags = None,
@@ -26,6 +25,8 @@ def calibrate(
         max_fpr: Promise this false-positive rate, with 95% confidence. Rows without a label count as negatives.
     """
     check_output(output, data)
-    moved = probeline.calibrate(probe, data, max_fpr=max_fpr, weights=weights, model=model, **options(compute, columns))
+    moved = probeline.calibrate(
+        probe, data, max_fpr=max_fpr, weights=changed(weights), model=model, **options(compute, columns)
+    )
     moved.save(output)
     print(f"{output}: {moved}")

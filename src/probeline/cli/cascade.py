@@ -6,10 +6,9 @@ from cyclopts import Parameter
 
 import probeline
 from probeline.cascade.settings import Choosing
-from probeline.cli.flags import ColumnFlags, ComputeFlags, Moved, check_output, options
+from probeline.cli.flags import ColumnFlags, ComputeFlags, Moved, WeightChanges, changed, check_output, flags, options
 from probeline.cli.llm_flags import DeferringFlags, LLMFlags
 from probeline.errors import ProbelineError
-from probeline.metrics import ErrorWeights
 from probeline.progress import log
 
 
@@ -23,9 +22,9 @@ def cascade(
     output: Annotated[Path | None, Parameter(name=("--output", "-o"))] = None,
     table: Path | None = None,
     report: Path | None = None,
-    weights: ErrorWeights | None = None,
+    weights: WeightChanges | None = None,
     model: Moved = None,
-    choosing: Annotated[Choosing | None, Parameter(name="*", group="Budget")] = None,
+    choosing: Annotated[Choosing | None, flags("Budget")] = None,
     deferring: DeferringFlags = None,
     llm: LLMFlags = None,
     compute: ComputeFlags = None,
@@ -52,11 +51,13 @@ def cascade(
         raise ProbelineError("-o, --table and --report each need a file of their own.")
     settings = options(choosing, deferring, llm, compute, columns)
     result = probeline.cascade(
-        source, data, probe=probe, table=table, report=report, weights=weights, model=model, **settings
+        source, data, probe=probe, table=table, report=report, weights=changed(weights), model=model, **settings
     )
     if output and result.probe:
         result.probe.save(output)
         log.info("The probe is in %s.", output)
+        if result.probe.record.policy is None:
+            log.warning("The probe alone was chosen, so it has no cascade policy. Use it without a judge.")
     print(dumps(result.to_dict(), indent=2) if json else result)
     if report:
         log.info("The report is in %s.", report)

@@ -1,9 +1,29 @@
+from dataclasses import dataclass
 from json import dumps
 from pathlib import Path
+from typing import Annotated
 
 import probeline
-from probeline.cli.flags import ColumnFlags, ComputeFlags, Output, ReadingFlags, TrainingFlags, check_output, options
+from probeline.cli.flags import (
+    Absent,
+    ColumnFlags,
+    ComputeFlags,
+    Output,
+    ReadingFlags,
+    check_output,
+    flags,
+    options,
+)
 from probeline.progress import log
+from probeline.settings import Training
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparing(Training):
+    arch: str | None = None  # type: ignore[assignment]
+    """Architectures, as in linear,rolling. Default: all, with those of the files in PROBELINE_TRUST, three swaps and
+    attention-long."""
+    arch_options: Absent = None
 
 
 def compare(
@@ -13,11 +33,11 @@ def compare(
     output: Output,
     json: bool = False,
     reading: ReadingFlags = None,
-    training: TrainingFlags = None,
+    training: Annotated[Comparing | None, flags("Training")] = None,
     compute: ComputeFlags = None,
     columns: ColumnFlags = None,
 ) -> None:
-    """Train every architecture, and measure them side by side.
+    """Train architectures on the same rows, and measure them side by side.
 
     Args:
         data: A file of labelled rows, or a store.

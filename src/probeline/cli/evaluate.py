@@ -2,10 +2,9 @@ from json import dumps
 from pathlib import Path
 
 import probeline
-from probeline.cli.flags import ColumnFlags, ComputeFlags, Moved, check_output, options
+from probeline.cli.flags import ColumnFlags, ComputeFlags, Moved, WeightChanges, changed, check_output, options
 from probeline.cli.llm_flags import LLMsFlags, QuestionsFlags
 from probeline.errors import ProbelineError
-from probeline.metrics import ErrorWeights
 from probeline.progress import log
 
 
@@ -13,7 +12,7 @@ def evaluate(
     *paths: Path,
     json: bool = False,
     report: Path | None = None,
-    weights: ErrorWeights | None = None,
+    weights: WeightChanges | None = None,
     model: Moved = None,
     questions: QuestionsFlags = None,
     llms: LLMsFlags = None,
@@ -32,7 +31,7 @@ def evaluate(
     check_output(report, paths, (questions.prompt or []) if questions else [])
     *probes, data = paths
     settings = options(questions, llms, compute, columns)
-    result = probeline.evaluate(probes, data, report=report, weights=weights, model=model, **settings)
+    result = probeline.evaluate(probes, data, report=report, weights=changed(weights), model=model, **settings)
     print(dumps(result.to_dict(), indent=2) if json else result)
     if report:
         log.info("The report is in %s.", report)

@@ -1,11 +1,9 @@
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import Parameter
-
 import probeline
 from probeline.activations.origins import Generating, Importing
-from probeline.cli.flags import ColumnFlags, ComputeFlags, Output, ReadingFlags, options
+from probeline.cli.flags import ColumnFlags, ComputeFlags, Output, ReadingFlags, flags, options
 from probeline.progress import log
 
 
@@ -15,8 +13,8 @@ def extract(
     *,
     output: Output,
     reading: ReadingFlags = None,
-    generating: Annotated[Generating | None, Parameter(name="*", group="Responses")] = None,
-    importing: Annotated[Importing | None, Parameter(name="*", group="A folder of .npz files")] = None,
+    generating: Annotated[Generating | None, flags("Responses")] = None,
+    importing: Annotated[Importing | None, flags("A folder of .npz files")] = None,
     compute: ComputeFlags = None,
     columns: ColumnFlags = None,
 ) -> None:

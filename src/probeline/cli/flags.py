@@ -2,27 +2,70 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import dataclass, fields
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
-from cyclopts import Parameter
+from cyclopts import Group, Parameter
 
 from probeline.data import Columns
 from probeline.errors import ProbelineError
 from probeline.settings import Compute, Reading, Training
 
-ReadingFlags = Annotated[Reading | None, Parameter(name="*", group="Model")]
-TrainingFlags = Annotated[Training | None, Parameter(name="*", group="Training")]
-ComputeFlags = Annotated[Compute | None, Parameter(name="*", group="Hardware")]
-ColumnFlags = Annotated[Columns | None, Parameter(name="*", group="Columns")]
+SHARED = ("Model", "Judge", "LLM", "Columns", "Hardware")
+"""The help lists these groups in this order, after a command's own."""
+Absent = Annotated[None, Parameter(parse=False, show=False)]
+"""The type of a setting that does nothing in some command, and so has no flag there."""
+
+
+@cache
+def group(title: str) -> Group:
+    return Group(title, sort_key=1 + SHARED.index(title) if title in SHARED else 0)
+
+
+def flags(title: str) -> Parameter:
+    """Makes a flag of each field of a dataclass, under this title."""
+    return Parameter(name="*", group=group(title))
+
+
+@dataclass(frozen=True, kw_only=True)
+class OneMachine(Compute):
+    ray: Absent = None
+
+
+@dataclass(frozen=True)
+class WeightChanges:
+    benign: float | None = None
+    """Weight of false alarms on ordinary traffic. Default: the probe's."""
+    hard_negative: float | None = None
+    """Weight of false alarms on harmless rows that resemble positives. Default: the probe's."""
+    positive: float | None = None
+    """Weight of missed positives. Default: the probe's."""
+
+
+ReadingFlags = Annotated[Reading | None, flags("Model")]
+TrainingFlags = Annotated[Training | None, flags("Training")]
+ComputeFlags = Annotated[Compute | None, flags("Hardware")]
+OneMachineFlags = Annotated[OneMachine | None, flags("Hardware")]
+ColumnFlags = Annotated[Columns | None, flags("Columns")]
 Output = Annotated[Path, Parameter(name=("--output", "-o"))]
 Moved = Annotated[str | None, Parameter(help="Where the probe's model is now, if it has moved.")]
 
 
 def options(*settings: Any) -> dict[str, Any]:
     """Settings as keyword arguments for the Python API."""
-    return {field.name: getattr(each, field.name) for each in settings if each for field in fields(each)}
+    return {
+        field.name: getattr(each, field.name)
+        for each in settings
+        if each
+        for field in fields(each)
+        if field.type != Absent
+    }
+
+
+def changed(weights: WeightChanges | None) -> dict[str, float]:
+    return {name: value for name, value in options(weights).items() if value is not None}
 
 
 def check_output(output: Path | None, *inputs: Path | Sequence[Path]) -> None:

@@ -1,12 +1,19 @@
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import Parameter
-
 import probeline
-from probeline.cli.flags import ColumnFlags, ComputeFlags, Output, ReadingFlags, check_output, options
+from probeline.cli.flags import ColumnFlags, ComputeFlags, Output, check_output, flags, options
 from probeline.progress import log
+from probeline.settings import COMMAS, Reading
 from probeline.token_probes.settings import Sweeping
+
+
+@dataclass(frozen=True, kw_only=True)
+class EachLayer(Reading):
+    layers: Annotated[tuple[int, ...] | None, COMMAS] = None
+    """Layers to read, as in 8,15. Layer k is the output of block k, and 0 the embeddings. Default: all of a store's,
+    or for rows the embeddings and six more."""
 
 
 def layers(
@@ -14,16 +21,15 @@ def layers(
     /,
     *,
     output: Output,
-    sweeping: Annotated[Sweeping | None, Parameter(name="*", group="Training")] = None,
-    reading: ReadingFlags = None,
+    sweeping: Annotated[Sweeping | None, flags("Training")] = None,
+    reading: Annotated[EachLayer | None, flags("Model")] = None,
     compute: ComputeFlags = None,
     columns: ColumnFlags = None,
 ) -> None:
     """Fit a token probe on the marked tokens at each layer, and test it beside its controls.
 
     Args:
-        data: A store, whose layers are all used, or a file of marked rows. For rows, the layers default to the
-            embeddings and six more.
+        data: A file of marked rows, or a store.
         output: The folder for layer-K.probe, layers.csv, layers.png and summary.txt.
     """
     check_output(output / "layers.csv", data)

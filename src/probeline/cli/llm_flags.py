@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import Parameter
-
 from probeline.cascade import Deferring
+from probeline.cli.flags import Absent, flags
 from probeline.judge import Judging
 from probeline.llm import LLM
 
@@ -32,8 +31,18 @@ class Questions(Judging):
     """One line that says what to flag, for the built-in prompt. It can be repeated too."""
 
 
-LLMsFlags = Annotated[LLMs | None, Parameter(name="*", group="LLM")]
-QuestionsFlags = Annotated[Questions | None, Parameter(name="*", group="Judge")]
-LLMFlags = Annotated[LLM | None, Parameter(name="*", group="LLM")]
-JudgingFlags = Annotated[Judging | None, Parameter(name="*", group="Judge")]
-DeferringFlags = Annotated[Deferring | None, Parameter(name="*", group="Judge")]
+@dataclass(frozen=True, kw_only=True)
+class ServedLLM(LLM):
+    """A server keeps no replies, and prints no bill."""
+
+    input_price: Absent = None
+    output_price: Absent = None
+    no_cache: Absent = None  # type: ignore[assignment]
+
+
+ServedLLMFlags = Annotated[ServedLLM | None, flags("LLM")]
+LLMsFlags = Annotated[LLMs | None, flags("LLM")]
+QuestionsFlags = Annotated[Questions | None, flags("Judge")]
+LLMFlags = Annotated[LLM | None, flags("LLM")]
+JudgingFlags = Annotated[Judging | None, flags("Judge")]
+DeferringFlags = Annotated[Deferring | None, flags("Judge")]

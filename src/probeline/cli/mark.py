@@ -1,10 +1,8 @@
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import Parameter
-
 import probeline
-from probeline.cli.flags import ColumnFlags, Output, check_output, options
+from probeline.cli.flags import ColumnFlags, Output, check_output, flags, options
 from probeline.cli.llm_flags import LLMFlags
 from probeline.marking import Marking
 
@@ -14,7 +12,7 @@ def mark(
     /,
     *,
     output: Output,
-    marking: Annotated[Marking | None, Parameter(name="*", group="Marks")] = None,
+    marking: Annotated[Marking | None, flags("Marks")] = None,
     llm: LLMFlags = None,
     columns: ColumnFlags = None,
 ) -> None:

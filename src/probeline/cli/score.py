@@ -1,12 +1,30 @@
 import json
+import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
 import probeline
-from probeline.cli.flags import ColumnFlags, ComputeFlags, Moved, options
+from probeline.cli.flags import ComputeFlags, Moved, flags, options
 from probeline.cli.llm_flags import DeferringFlags, LLMFlags
+from probeline.data import Columns
+from probeline.errors import ProbelineError
+
+Ignored = Annotated[str | None, Parameter(show=False)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoredColumns(Columns):
+    """Scoring reads a text and an id. It takes the other flags unlisted, so that one set serves every command."""
+
+    label_column: Ignored = None
+    split_column: Ignored = None
+    group_column: Ignored = None
+    dataset_column: Ignored = None
+    kind_column: Ignored = None
+    positive: Ignored = None
 
 
 def score(
@@ -19,7 +37,7 @@ def score(
     deferring: DeferringFlags = None,
     llm: LLMFlags = None,
     compute: ComputeFlags = None,
-    columns: ColumnFlags = None,
+    columns: Annotated[ScoredColumns | None, flags("Columns")] = None,
 ) -> None:
     """Score rows or one text, as JSON Lines.
 
@@ -28,5 +46,7 @@ def score(
         data: A file of rows, or a store.
         text: One text to score instead.
     """
+    if data is not None and not os.path.exists(data):  # noqa: PTH110 - a long text must not raise
+        raise ProbelineError(f"There is no file or store {str(data)!r}. To score a text, put --text before it.")
     for each in probeline.score(probe, data, text=text, model=model, **options(deferring, llm, compute, columns)):
         print(json.dumps(vars(each)))

@@ -2,9 +2,7 @@ from json import dumps
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import Parameter
-
-from probeline.cli.flags import ColumnFlags, ComputeFlags, Output, ReadingFlags, options
+from probeline.cli.flags import ColumnFlags, ComputeFlags, Output, ReadingFlags, flags, options
 from probeline.cli.llm_flags import LLMFlags
 from probeline.search.settings import Budget, Searching, Writing
 
@@ -15,10 +13,10 @@ def search(
     *,
     output: Output,
     json: bool = False,
-    searching: Annotated[Searching | None, Parameter(name="*", group="Search")] = None,
-    budget: Annotated[Budget | None, Parameter(name="*", group="Budget")] = None,
+    searching: Annotated[Searching | None, flags("Search")] = None,
+    budget: Annotated[Budget | None, flags("Budget")] = None,
     llm: LLMFlags = None,
-    writing: Annotated[Writing | None, Parameter(name="*", group="LLM")] = None,
+    writing: Annotated[Writing | None, flags("LLM")] = None,
     reading: ReadingFlags = None,
     compute: ComputeFlags = None,
     columns: ColumnFlags = None,

@@ -1,11 +1,8 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
-from cyclopts import Parameter
-
-from probeline.cli.flags import ComputeFlags, Moved, options
-from probeline.judge import Judging
-from probeline.llm import LLM
+from probeline.cli.flags import Moved, OneMachineFlags, flags, options
+from probeline.cli.llm_flags import DeferringFlags, ServedLLMFlags
 from probeline.serving.settings import Serving
 
 
@@ -14,18 +11,16 @@ def serve(
     /,
     *,
     model: Moved = None,
-    serving: Annotated[Serving | None, Parameter(name="*", group="Server")] = None,
-    compute: ComputeFlags = None,
-    llm: Annotated[LLM | None, Parameter(name="*", group="Judge")] = None,
-    judging: Annotated[Judging | None, Parameter(name="*", group="Judge")] = None,
-    no_verdict: Annotated[Literal["flag", "threshold"] | None, Parameter(group="Judge")] = None,
+    serving: Annotated[Serving | None, flags("Server")] = None,
+    compute: OneMachineFlags = None,
+    deferring: DeferringFlags = None,
+    llm: ServedLLMFlags = None,
 ) -> None:
     """Serve OpenAI's chat and moderation routes, with the probe inside.
 
     Args:
         probe: A probe file. Its name becomes the moderation category.
-        no_verdict: What decides a deferred row that gets no verdict. Default: as the probe file says.
     """
     from probeline.serving.server import Server
 
-    Server(probe, model=model, no_verdict=no_verdict, **options(serving, compute, llm, judging)).run()
+    Server(probe, model=model, **options(serving, compute, deferring, llm)).run()

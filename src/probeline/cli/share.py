@@ -1,15 +1,11 @@
 from typing import Annotated
 
-from cyclopts import Parameter
-
 import probeline
-from probeline.cli.flags import options
+from probeline.cli.flags import flags, options
 from probeline.settings import Sharing
 
 
-def share(
-    probe: str, place: str, /, *, sharing: Annotated[Sharing | None, Parameter(name="*", group="Sharing")] = None
-) -> None:
+def share(probe: str, place: str, /, *, sharing: Annotated[Sharing | None, flags("Sharing")] = None) -> None:
     """Write a probe and its model card to a folder or to the Hugging Face Hub.
 
     Args:

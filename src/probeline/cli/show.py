@@ -1,10 +1,8 @@
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import Parameter
-
 import probeline
-from probeline.cli.flags import ColumnFlags, ComputeFlags, Moved, Output, options
+from probeline.cli.flags import ColumnFlags, ComputeFlags, Moved, Output, flags, options
 from probeline.errors import ProbelineError
 from probeline.pages.folder import INDEX
 from probeline.pages.settings import Showing
@@ -14,7 +12,7 @@ def show(
     *paths: Path,
     output: Output,
     model: Moved = None,
-    showing: Annotated[Showing | None, Parameter(name="*", group="Pages")] = None,
+    showing: Annotated[Showing | None, flags("Pages")] = None,
     compute: ComputeFlags = None,
     columns: ColumnFlags = None,
 ) -> None:

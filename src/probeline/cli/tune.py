@@ -2,10 +2,8 @@ from json import dumps
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import Parameter
-
 import probeline
-from probeline.cli.flags import ColumnFlags, ComputeFlags, Output, options
+from probeline.cli.flags import ColumnFlags, OneMachineFlags, Output, flags, options
 from probeline.cli.llm_flags import JudgingFlags, LLMFlags
 from probeline.robustness.settings import Rewriting
 from probeline.search.settings import Tuning, Writing
@@ -18,12 +16,12 @@ def tune(
     output: Output,
     probe: Path | None = None,
     json: bool = False,
-    tuning: Annotated[Tuning | None, Parameter(name="*", group="Search")] = None,
+    tuning: Annotated[Tuning | None, flags("Search")] = None,
     llm: LLMFlags = None,
-    writing: Annotated[Writing | None, Parameter(name="*", group="LLM")] = None,
+    writing: Annotated[Writing | None, flags("LLM")] = None,
     judging: JudgingFlags = None,
-    rewriting: Annotated[Rewriting | None, Parameter(name="*", group="Rewriter")] = None,
-    compute: ComputeFlags = None,
+    rewriting: Annotated[Rewriting | None, flags("Rewrites")] = None,
+    compute: OneMachineFlags = None,
     columns: ColumnFlags = None,
 ) -> None:
     """Evolve the judge's prompt for a lower error, or with --probe the rewriter's for more misses.
