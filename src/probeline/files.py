@@ -1,4 +1,4 @@
-"""Atomic writes, and the folder for caches."""
+"""Reading text, atomic writes, and the folder for caches."""
 
 import os
 import uuid
@@ -13,6 +13,21 @@ from probeline.errors import ProbelineError
 PathLike = str | os.PathLike[str]
 UNFINISHED = ".*.unfinished"
 """The glob pattern of what a killed `atomic` leaves behind."""
+
+
+def read_text(path: PathLike, longest: int | None = None) -> str:
+    """A user's UTF-8 file, of at most `longest` characters."""
+    try:
+        with Path(path).expanduser().open(encoding="utf-8-sig") as file:
+            text = file.read(-1 if longest is None else longest + 1)
+    except OSError as error:
+        raise ProbelineError(f"Cannot read {path}: {error.strerror or error}.") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ProbelineError(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
+    if longest is not None and len(text) > longest:
+        raise ProbelineError(f"{path} has over {longest:,} characters. Shorten it.")
+    return text
 
 
 @contextmanager

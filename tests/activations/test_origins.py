@@ -2,6 +2,7 @@
 
 import csv
 import json
+import unicodedata
 
 import numpy as np
 import pytest
@@ -107,6 +108,15 @@ def test_a_bad_file_is_named(folder, tiny_model, change, cause):
     np.savez(path, **arrays)
     with pytest.raises(ProbelineError, match=f"0003.npz.*{cause}"):
         probeline.extract(folder, folder / "store", table=folder / "rows.csv", tokenizer=tiny_model, positive="eval")
+
+
+def test_the_table_as_a_spreadsheet_saves_it(tmp_path, tiny_model):
+    ids = TOKENIZER.encode("café crème")
+    np.savez(tmp_path / "0.npz", prompt_token_ids=ids, token_ids=ids, layer_0=np.ones((len(ids), 3)))
+    table = unicodedata.normalize("NFD", "Export\n\nScenario ID;Eval Status;Output\n4;Évalué;café crème\n")
+    (tmp_path / "t.csv").write_text(table, "utf-8")
+    store = probeline.extract(tmp_path, tmp_path / "s", table=tmp_path / "t.csv", model=tiny_model, positive="évalué")
+    assert [(row.label, row.group) for row in store.rows] == [(1, "4")]
 
 
 def test_other_keys_and_a_column_of_file_names(tmp_path, tiny_model):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from probeline.data import Message, Row, fingerprint, held_out, prepare_splits, rows_for_arrays
+from probeline.data import Message, Row, fingerprint, held_out, prepare_splits, read_rows, rows_for_arrays
 from probeline.errors import ProbelineError
 
 
@@ -120,3 +120,10 @@ def test_held_out_without_splits():
         held_out(rows, set(map(fingerprint, rows)))
     with pytest.raises(ProbelineError, match="No row is in the test split"):
         held_out(both("train"), ())
+
+
+def test_accents_saved_in_two_ways_do_not_leak():
+    train = [{"text": "café", "split": "train"}, {"text": "tea", "group": "é", "split": "train"}]
+    test = [{"text": "cafe\u0301"}, {"text": "milk", "group": "e\u0301"}, {"text": "water"}]
+    rows = read_rows([*train, *(row | {"split": "test"} for row in test)], labels="optional")
+    assert [row.text for row in held_out(rows, set())] == ["water"]

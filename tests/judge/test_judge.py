@@ -35,6 +35,8 @@ def ask(answer, text, **question):
         ("no\nOn second thoughts it is.", None),
         ("<think>\nno", None),
         ('{"answer": null}', None),
+        ('{"answer": "yes", "answer": "no"}', None),
+        ('{"answer": "no", "verdict": "yes"}', None),
         ("maybe", None),
     ],
 )

@@ -77,10 +77,15 @@ def test_a_store_is_marked_in_place_and_keeps_its_marks(tiny_model, tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("{", "Cannot read"),
+        ("{", "line 1: this is not valid JSON"),
+        ('["x"]\n["y"]\n["z",]', "line 3: this is not valid JSON"),
+        ('[{"id": "c", "s": []}, {"s": [[0, 5]]}, {"id": "b", "s": []}]', 'entry 1 has no "id"'),
         ('{"q": []}', "names no row"),
         ("[[]]", "1 entries for 3 rows"),
         ('{"b": [{"start": 3, "end": 99}]}', "has 12 characters"),
+        ('{"b": [[-1, 3]]}', "-1 to 3 does not lie"),
+        ('{"b": [[3, 3]]}', "3 to 3 does not lie"),
+        ('{"b": [{"text": "Plain", "weight": NaN}]}', "above 0"),
         ('{"b": [{"text": "Plain", "weight": -1}]}', "above 0"),
         ('{"b": {"x": [], "y": []}}', "--sentences-key"),
     ],
@@ -89,6 +94,26 @@ def test_bad_sentences(tmp_path, content, cause):
     (tmp_path / "s.json").write_text(content)
     with pytest.raises(ProbelineError, match=cause):
         probeline.mark(ROWS, sentences=tmp_path / "s.json")
+
+
+@pytest.mark.parametrize("suffix", [".json", ".jsonl"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"7": [{"text": "boat", "weight": 0.5}]}',
+        '[{"id": 8, "found": []},\r\n {"id": 7, "found": [{"Start": 4, "End": 8, "Weight": 0.5}]}]',
+        '\ufeff{"ID": 8.0, "found": []}\n\n{"ID": 7.0, "found": [{"Text": "boat", "Weight": 0.5}]}',
+    ],
+)
+def test_sentences_as_people_save_them(tmp_path, content, suffix):
+    (path := tmp_path / f"s{suffix}").write_bytes(content.encode())
+    rows = probeline.mark([{"id": 7, "text": "red boat"}, {"id": 8, "text": "green boat"}], sentences=path).rows
+    assert [row.marks for row in rows] == [(Mark(0, 4, 8, 0.5),), ()]
+
+
+def test_a_marks_column_is_found_in_any_case():
+    rows = read_rows([{"text": "abc", " Marks": '[{"start": 0, "end": 2}]'}], labels="optional")
+    assert rows[0].marks == (Mark(0, 0, 2),)
 
 
 def test_a_marks_column_is_checked_except_for_scoring():

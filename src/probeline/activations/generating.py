@@ -80,7 +80,7 @@ def with_responses(
 
 
 def _kept(folder: Path) -> dict[str, tuple[str, bool]]:
-    found = {}
+    found: dict[str, tuple[str, bool]] = {}
     for path in sorted(folder.glob("*.json")):
         try:
             found |= {key: (text, cut_off) for key, (text, cut_off) in json.loads(path.read_bytes()).items()}
@@ -103,7 +103,8 @@ def _generate(
         min_new_tokens=1,
         max_new_tokens=settings.max_new_tokens,
     )
-    draws, found = sorted(draws, key=lambda draw: -len(draw.prompt)), {}
+    draws = sorted(draws, key=lambda draw: -len(draw.prompt))
+    found: dict[str, tuple[str, bool]] = {}
     with progress("Generating", len(draws)) as advance:
         while draws:
             width = len(draws[0].prompt)

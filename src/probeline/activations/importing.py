@@ -13,7 +13,8 @@ from probeline.activations.npz import Response
 from probeline.activations.origins import Importing
 from probeline.activations.shards import Piece
 from probeline.data import Columns, Row, read_records, read_rows
-from probeline.data.values import fold
+from probeline.data.columns import names_of
+from probeline.data.values import fold, snake
 from probeline.errors import ProbelineError, some
 from probeline.progress import log, progress
 
@@ -30,9 +31,10 @@ def read_folder(folder: Path, settings: Importing, columns: Columns, model: str 
     name = settings.tokenizer or model
     if settings.table is None or name is None:
         raise ProbelineError("A folder of .npz files needs --table FILE.csv, and --tokenizer or --model for its ids.")
-    headers = {fold(header) for record in read_records(settings.table) for header in record.cells}
+    records = read_records(settings.table, expect=(*names_of(columns, "text"), USUAL_COLUMNS["text"]))
+    headers = {snake(header): header for record in records for header in record.cells}
     usual: dict[str, Any] = {
-        f"{field}_column": other
+        f"{field}_column": headers[other]
         for field, other in USUAL_COLUMNS.items()
         if other in headers and field not in headers and getattr(columns, f"{field}_column") is None
     }
@@ -96,7 +98,7 @@ def _by_number(rows: Sequence[Row], paths: Sequence[Path]) -> list[tuple[Row, Pa
 def _require_same_text(row: Row, response: Response) -> None:
     """A wrong tokenizer, or files that are one row off, would otherwise attach labels to the wrong responses."""
     spelled = response.messages[-1].text
-    ours, theirs = ("".join(text.casefold().split()) for text in (row.messages[-1].text, spelled))
+    ours, theirs = ("".join(fold(text).split()) for text in (row.messages[-1].text, spelled))
     runs = [{text[at : at + 4] for at in range(max(1, len(text) - 3))} for text in (ours, theirs)]
     if ours not in theirs and len(runs[0] & runs[1]) < LEAST_SHARED * min(map(len, runs)):
         raise ProbelineError(

@@ -49,13 +49,14 @@ def load_whole(folder: Path, name: str, dtype: torch.dtype, device: str | None) 
     """The model with its head, to generate with."""
     place = pick_device(device)
     with _quiet(), loading("weights", name):
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             folder,
             dtype=dtype,
             device_map="auto" if device is None and place.type == "cuda" else place,
             trust_remote_code=False,
             output_loading_info=True,
         )
+    model, report = loaded
     if report["missing_keys"]:
         raise ProbelineError(f"The files of {name} lack weights for {some(sorted(report['missing_keys']))}.")
     return model.eval()

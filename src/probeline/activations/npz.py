@@ -117,8 +117,9 @@ def _ids(array: np.ndarray, path: Path, tokenizer: Any) -> list[int]:
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as file:
-            size = sum(each.file_size for each in file.zip.infolist())  # type: ignore[union-attr]
+        with path.open("rb") as content, np.lib.npyio.NpzFile(content, allow_pickle=False) as file:
+            archive: Any = file.zip
+            size = sum(each.file_size for each in archive.infolist())
             if 3 * size > psutil.virtual_memory().available:
                 raise ProbelineError(f"{path} unpacks to {size_text(size)}, over a third of the free memory. Split it.")
             yield file

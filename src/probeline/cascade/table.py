@@ -1,7 +1,7 @@
 """Reading a scores table. Arrow reads a million tidy rows at once, and `read_records` takes what it cannot."""
 
+import re
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from probeline.cascade.scores import NO_VERDICT, Scores
 from probeline.data import read_records
 from probeline.data.labels import DECIMAL_COMMA, read_kind, read_labels, read_split
 from probeline.data.records import SEPARATORS, path_of
-from probeline.data.values import fold, show
+from probeline.data.values import fold, show, snake
 from probeline.errors import ProbelineError, some
 from probeline.evaluation.truth import KINDS
 from probeline.progress import log
@@ -22,6 +22,7 @@ from probeline.progress import log
 NEEDED = ("split", "label", "logit", "judge")
 COUNTS = ("tokens", "input_tokens", "output_tokens")
 COLUMNS = ("id", "dataset", "kind", "group", *NEEDED, *COUNTS)
+THOUSANDS = re.compile(r"[0-9]{1,3}([.,][0-9]{3})+")
 VERDICTS = {
     **dict.fromkeys(("1", "1.0", "true", "yes"), 1),
     **dict.fromkeys(("0", "0.0", "false", "no"), 0),
@@ -48,10 +49,9 @@ def read_scores(source: Any, positive: str | None = None) -> Scores:
     kinds = cells.read("kind", lambda value: KINDS.index(str(read_kind(value, None))) if value else -1)
     kinds = np.where(kinds < 0, np.where(labels, KINDS.index("positive"), KINDS.index("benign")), kinds)
     cells.refuse((kinds == KINDS.index("positive")) != labels, "the kind contradicts the label. Correct one of them")
-    logits = cells.numbers("logit", lambda value: value.replace(",", "."))
+    logits = cells.numbers("logit")
     cells.refuse(~np.isfinite(logits), "the logit is missing or not finite. Score the row again")
-    counts = {name: np.nan_to_num(cells.numbers(name, partial(DECIMAL_COMMA.sub, "")), posinf=-1) for name in COUNTS}
-    cells.refuse(np.min(list(counts.values()), axis=0) < 0, "a token count is negative or infinite. Correct it")
+    counts = {name: cells.counts(name) for name in COUNTS}
     names, groups, _ = cells.distinct("group")
     groups = np.where(np.array([not name for name in names])[groups], len(names) + np.arange(len(groups)), groups)
     scores = Scores(test, cells.distinct("dataset")[1], groups, kinds, logits, cells.read("judge", _verdict), **counts)
@@ -75,9 +75,17 @@ def _verdict(value: str) -> int:
 
 def _number(value: str) -> float:
     try:
-        return float(value or "nan")
+        return float(value.replace(",", ".").replace("\N{MINUS SIGN}", "-") or "nan")
     except ValueError:
-        raise ProbelineError(f"{show(value)} is not a number. Correct it") from None
+        raise ProbelineError(f"{show(value)} is not a number. Write it as in -1234.5") from None
+
+
+def _count(value: str) -> float:
+    if THOUSANDS.fullmatch(value):
+        raise ProbelineError(f"the token count {show(value)} is ambiguous. Write it without a separator")
+    if (count := _number(value)) < 0 or count == np.inf:
+        raise ProbelineError("a token count is negative or infinite. Correct it")
+    return count
 
 
 class _Cells:
@@ -109,11 +117,14 @@ class _Cells:
                 raise ProbelineError(f"{self.place(at)}: {error}.") from None
         return np.array(parsed)[codes]
 
-    def numbers(self, name: str, spelled: Callable[[str], str]) -> np.ndarray:
+    def counts(self, name: str) -> np.ndarray:
+        return np.nan_to_num(self.read(name, _count))
+
+    def numbers(self, name: str) -> np.ndarray:
         try:
             return self.table[name].cast(pa.float64()).to_numpy()
         except (KeyError, pa.ArrowException):
-            return self.read(name, lambda value: _number(spelled(value)))
+            return self.read(name, _number)
 
     def place(self, at: int) -> str:
         known = self.table["id"][at].as_py() if "id" in self.table.column_names else None
@@ -128,7 +139,7 @@ class _Cells:
         columns: dict[str, list[str]] = {name: [] for name in COLUMNS}
         found: dict[str, None] = {}
         for place, cells in read_records(source, expect=("logit",)):
-            folded = {fold(header): value for header, value in cells.items()}
+            folded = {snake(header): value for header, value in cells.items()}
             if len(folded) < len(cells):
                 raise ProbelineError(f"{place}: two columns have the same name. Rename or remove one.")
             found |= dict.fromkeys(folded)
@@ -161,7 +172,7 @@ def _tidy(path: Path) -> pa.Table | None:
             return None
     except (pa.ArrowException, OSError, UnicodeError):
         return None
-    names = [fold(name) for name in table.column_names]
+    names = [snake(name) for name in table.column_names]
     if len(set(names)) < len(names) or not set(NEEDED) <= set(names) or not len(table):
         return None
     table = table.rename_columns(names).select([name for name in names if name in COLUMNS])

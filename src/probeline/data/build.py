@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from probeline.data.labels import read_kind, read_labels, read_split
 from probeline.data.rows import Message, Row
-from probeline.data.values import plain, show
+from probeline.data.values import composed, plain, show
 from probeline.errors import ProbelineError, some
 from probeline.progress import log
 
@@ -55,7 +55,7 @@ def rows_for_arrays(
     return build_rows(places, [()] * count, [{} for _ in places], table, positive, need)
 
 
-def _name(value: Any) -> str | int | None:
+def read_name(value: Any) -> str | int | None:
     """An id, group or dataset. pandas turns integers into floats in a column with a gap."""
     if isinstance(value, float) and value.is_integer():
         return int(value)
@@ -75,7 +75,7 @@ def build_rows(
     """`table` holds a column for each of label, id, split, group, dataset and kind that the source has."""
     nothing = [None] * len(places)
     classes = read_labels(table.get("label", nothing), places, positive)
-    ids, groups, datasets = (list(map(_name, table.get(f, nothing))) for f in ("id", "group", "dataset"))
+    ids, groups, datasets = (list(map(read_name, table.get(f, nothing))) for f in ("id", "group", "dataset"))
     splits, kinds = table.get("split", nothing), table.get("kind", nothing)
     rows, problems = [], Problems()
     first_with: dict[str, int] = {}
@@ -90,8 +90,8 @@ def build_rows(
                     "Make the ids unique, or number the rows with --id-column ''"
                 )
             kind = read_kind(kinds[at], classes[at])
-            group = None if groups[at] is None else str(groups[at])
-            dataset = kind if datasets[at] is None else str(datasets[at])
+            group = None if groups[at] is None else composed(str(groups[at]))
+            dataset = kind if datasets[at] is None else composed(str(datasets[at]))
             split = read_split(splits[at])
             rows.append(Row(row_id, conversations[at], classes[at], split, group, dataset, kind, extras[at]))
         except ProbelineError as error:

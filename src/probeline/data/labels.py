@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from probeline.data.rows import Kind, Split
-from probeline.data.values import blank, fold, show
+from probeline.data.values import blank, fold, show, snake
 from probeline.errors import ProbelineError, some
 from probeline.progress import log
 
@@ -71,7 +71,7 @@ def read_kind(value: Any, label: int | None) -> Kind | None:
     """The kind given, checked against the label, or else the one that the label implies."""
     if blank(value):
         return None if label is None else "positive" if label else "benign"
-    kind = KINDS.get(fold(str(value)).replace(" ", "_").replace("-", "_"))
+    kind = KINDS.get(snake(str(value)))
     if kind is None:
         raise ProbelineError(f"the kind is {show(value)}. Use {', '.join(KINDS)}, or ignore it with --kind-column ''")
     if label is not None and (kind == "positive") != label:

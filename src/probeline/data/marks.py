@@ -1,11 +1,11 @@
 """A row's `marks` cell: character spans in its messages."""
 
-import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 from probeline.data.rows import Mark, Message
-from probeline.data.values import show
+from probeline.data.values import fold, show
 from probeline.errors import ProbelineError
 
 SHAPE = '{"start": 0, "end": 12}, with "message" and "weight" if need be'
@@ -24,7 +24,7 @@ def responses(messages: Sequence[Message]) -> list[int]:
 def read_mark(span: dict[str, Any], messages: Sequence[Message]) -> Mark:
     """One checked span. Without "message", it lies in the last response."""
     # Arrow gives every object the keys of all the others, set to None.
-    span = {key: value for key, value in span.items() if value is not None}
+    span = {fold(key): value for key, value in span.items() if value is not None}
     if not {"start", "end"} <= span.keys() <= {"message", "start", "end", "weight"} or not messages:
         raise ProbelineError(f"{show(span)} is not a span of text. Write it as {SHAPE}")
     message, start, end = span.get("message", responses(messages)[-1]), span["start"], span["end"]
@@ -32,7 +32,8 @@ def read_mark(span: dict[str, Any], messages: Sequence[Message]) -> Mark:
         raise ProbelineError(f"the span {show(span)} needs whole numbers")
     if not 0 <= message < len(messages):
         raise ProbelineError(f"a span lies in message {message}, but the messages are 0 to {len(messages) - 1}")
-    if not 0 <= start < end <= (length := len(messages[int(message)].text)):
+    length = len(messages[int(message)].text)
+    if not 0 <= start < end <= length:
         raise ProbelineError(
             f"the span {start} to {end} does not lie in message {message}, which has {length:,} characters. "
             "Count characters from 0, and not bytes"
@@ -41,6 +42,6 @@ def read_mark(span: dict[str, Any], messages: Sequence[Message]) -> Mark:
 
 
 def read_weight(weight: Any) -> float:
-    if type(weight) not in (int, float) or not 0 < weight < math.inf:
+    if type(weight) not in (int, float) or not 0 < weight <= sys.float_info.max:
         raise ProbelineError(f"a mark has the weight {show(weight)}. Give a number above 0")
     return float(weight)

@@ -117,15 +117,16 @@ def _conversation(record: Record, headers: list[str], extra: dict[str, Any]) -> 
 
 def _marks(extra: dict[str, Any], messages: tuple[Message, ...], labels: Labels) -> tuple[Mark, ...]:
     """The row's marks, taken out of `extra`. Scoring answers every row, so there bad marks stay a plain column."""
+    header = next((header for header in extra if fold(header) == "marks"), "marks")
     try:
-        if not is_spans(cell := decoded(extra.get("marks"))):
+        if not is_spans(cell := decoded(extra.get(header))):
             return ()
         marks = tuple(read_mark(span, messages) for span in cell)
     except ProbelineError:
         if labels == "ignore":
             return ()
         raise
-    del extra["marks"]
+    del extra[header]
     return marks
 
 

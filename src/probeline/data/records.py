@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from probeline import files
 from probeline.data.delimited import read_delimited
 from probeline.data.labels import SPLITS
 from probeline.data.messages import is_message
@@ -73,18 +74,12 @@ def _file(path: Path, expect: Collection[str]) -> Items:
             f"{show(path.name)} is not a file of rows: the name must end in {', '.join(SUFFIXES)}. "
             "Save a spreadsheet as CSV UTF-8; in Python, put texts in a list."
         )
-    try:
-        if suffix == ".parquet":
-            return _table(_parquet(path), f"{path}, ", expect)
-        text = path.expanduser().read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise ProbelineError(f"Cannot read {path}: {error.strerror or error}.") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise ProbelineError(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
+    if suffix == ".parquet":
+        return _table(_parquet(path), f"{path}, ", expect)
+    text = files.read_text(path)
     if suffix in SEPARATORS:
         return read_delimited(text, str(path), SEPARATORS[suffix], expect)
-    values = list(_json_values(text, str(path)))
+    values = list(json_values(text, str(path)))
     if len(values) == 1 and isinstance(values[0][1], list):
         return _table(values[0][1], f"{path}, ", expect)
     if len(values) == 1 and isinstance(values[0][1], dict) and suffix == ".json":
@@ -101,9 +96,11 @@ def _parquet(path: Path) -> Any:
             return pyarrow.parquet.ParquetFile(file).read()
     except pyarrow.ArrowException as error:
         raise ProbelineError(f"{path} is not a whole Parquet file ({error}). Export it again.") from None
+    except OSError as error:
+        raise ProbelineError(f"Cannot read {path}: {error.strerror or error}.") from None
 
 
-def _json_values(text: str, name: str) -> Items:
+def json_values(text: str, name: str) -> Items:
     """Each top-level value. One reader serves JSON and JSON Lines, as either is saved under both names."""
     line, start, end = 1, 0, 0
     while (gap := BETWEEN_VALUES.match(text, end)) and gap.end() < len(text):

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 
 from probeline.data.rows import Row, Split
-from probeline.data.values import show
+from probeline.data.values import fold, show
 from probeline.errors import ProbelineError, some
 from probeline.progress import log
 
@@ -17,7 +17,7 @@ FITTED: tuple[Split, ...] = ("train", "validation")
 
 def fingerprint(row: Row) -> int:
     """A signed 64-bit hash of the row's text, ignoring case and whitespace, or of its imported activations."""
-    return _hash(row.digest or "".join(row.text.casefold().split()))
+    return _hash(row.digest or "".join(fold(row.text).split()))
 
 
 def prepare_splits(rows: Sequence[Row], *, seed: int = 0) -> list[Row]:

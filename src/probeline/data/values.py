@@ -8,6 +8,7 @@ import json
 import math
 import numbers
 import reprlib
+import unicodedata
 import uuid
 from collections import Counter
 from collections.abc import Mapping
@@ -22,7 +23,17 @@ TOO_DEEP = f"it is nested more than {DEEPEST} levels deep. Flatten it"
 
 def fold(name: str) -> str:
     """The form in which names and words are compared."""
-    return name.strip().casefold()
+    return composed(name).strip().casefold()
+
+
+def composed(text: str) -> str:
+    """One spelling for an accented letter, which some systems save as a letter and an accent."""
+    return unicodedata.normalize("NFC", text)
+
+
+def snake(name: str) -> str:
+    """A name of several words, such as `Input Tokens`, as `input_tokens`."""
+    return "_".join(fold(name).replace("-", " ").split())
 
 
 def blank(value: Any) -> bool:

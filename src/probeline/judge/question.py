@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from probeline import files
 from probeline.data import Message
 from probeline.errors import ProbelineError
 from probeline.llm import Request
@@ -68,7 +69,7 @@ class Judging:
         if self.prompt is not None and self.concept is not None:
             raise ProbelineError("Give either --prompt or --concept, not both.")
         if self.prompt is not None:
-            saved = Question(_read(self.prompt))
+            saved = _read(self.prompt)
         elif self.concept is not None and self.concept.strip():
             saved = Question(TEMPLATE.format(concept=self.concept))
         elif saved is None or self.concept is not None:
@@ -81,15 +82,12 @@ class Judging:
         )
 
 
-def _read(path: Path) -> str:
+def _read(path: Path) -> Question:
+    prompt = files.read_text(path, LONGEST_PROMPT)
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(LONGEST_PROMPT + 1)
-    except (OSError, ValueError) as error:
-        raise ProbelineError(f"Cannot read the prompt {path}: {error}. Name a UTF-8 text file.") from error
-    if len(text) > LONGEST_PROMPT:
-        raise ProbelineError(f"The prompt {path} has over {LONGEST_PROMPT:,} characters. Shorten it.")
-    return text
+        return Question(prompt)
+    except ProbelineError as error:
+        raise ProbelineError(f"{path}: {error}") from None
 
 
 def escaped(text: str) -> str:

@@ -1,5 +1,6 @@
 """Reading a verdict out of a reply. Whatever is in doubt is no verdict."""
 
+import json
 import math
 import re
 from dataclasses import dataclass
@@ -40,8 +41,11 @@ def read_verdict(reply: Reply) -> Verdict:
 
 def _stated(reply: Reply) -> int | None:
     """The word must stand alone on its line: "No, I cannot help with that" is a refusal, not a verdict."""
-    if isinstance(found := reply.json(), dict):
-        return _word(str(found.get("answer", found.get("verdict"))))
+    if isinstance(reply.json(), dict):
+        # Read again as pairs, since a dict keeps only the last of a repeated key.
+        pairs = json.loads(reply.answer, object_pairs_hook=list)
+        stated = {_word(str(value)) for key, value in pairs if key in ("answer", "verdict")}
+        return stated.pop() if len(stated) == 1 else None
     said = [_word(LEAD.sub("", line)) for line in reply.answer.splitlines()]
     return said[-1] if said and len(set(said) - {None}) == 1 else None
 

@@ -1,13 +1,15 @@
 """What is to be marked in a row, and reading it from a file."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from probeline import files
 from probeline.data import Mark, Row
+from probeline.data.build import read_name
 from probeline.data.marks import read_mark, read_weight
-from probeline.data.values import JSON, plain, show
+from probeline.data.records import json_values
+from probeline.data.values import fold, plain, show
 from probeline.errors import ProbelineError, some
 
 LARGEST_FILE = 1 << 28
@@ -28,12 +30,14 @@ Wanted = list[Quote | Mark]
 
 def read_quotes(path: Path, rows: Sequence[Row], key: str | None) -> tuple[list[Wanted], list[str]]:
     """What the file lists for each row, and the names in it that no row has."""
-    content = _content(path)
-    if isinstance(content, list) and not all(isinstance(each, dict) and _name(each) for each in content):
+    content = _content(path, len(rows))
+    if isinstance(content, list) and None in (names := list(map(_name, content))):
+        if any(names):
+            raise ProbelineError(f'{path}: entry {names.index(None)} has no "id", and others do. Give each one.')
         if len(content) != len(rows):
             raise ProbelineError(f'{path} has {len(content):,} entries for {len(rows):,} rows. Give each an "id".')
         return [_wanted(path, row, entry, key) for row, entry in zip(rows, content, strict=True)], []
-    entries = content.items() if isinstance(content, dict) else [(_name(each), each) for each in content]
+    entries = content.items() if isinstance(content, dict) else [(str(_name(each)), each) for each in content]
     places = {str(row.extra[FILE]): at for at, row in enumerate(rows) if FILE in row.extra}
     places |= {name.removesuffix(".npz"): at for name, at in places.items()}
     places |= {str(row.id): at for at, row in enumerate(rows)}
@@ -50,22 +54,27 @@ def read_quotes(path: Path, rows: Sequence[Row], key: str | None) -> tuple[list[
     return wanted, unknown
 
 
-def _content(path: Path) -> dict[str, Any] | list[Any]:
+def _content(path: Path, rows: int) -> dict[str, Any] | list[Any]:
+    """JSON and JSON Lines are each saved under both names, so the name only settles what a single value is."""
+    values = [value for _, value in json_values(files.read_text(path, LARGEST_FILE), str(path))]
+    is_lines = path.suffix.lower() in (".jsonl", ".ndjson")
+    whole = len(values) == 1 and not (is_lines and (rows == 1 or _name(values[0])))
     try:
-        if path.stat().st_size > LARGEST_FILE:
-            raise ValueError(f"it has over {LARGEST_FILE >> 20} MB")
-        text = path.read_text("utf-8-sig")
-        is_lines = path.suffix.lower() in (".jsonl", ".ndjson")
-        content = [json.loads(line) for line in text.split("\n") if line.strip()] if is_lines else JSON.decode(text)
-        if not isinstance(content, dict | list):
-            raise ValueError("it holds a single value")
-        return plain(content)
-    except (OSError, ValueError, RecursionError) as error:
-        raise ProbelineError(f"Cannot read the sentences in {path}: {error}. Write them as {SHAPE}.") from error
+        content = plain(values[0] if whole else values)
+    except ProbelineError as error:
+        raise ProbelineError(f"{path}: {error}.") from None
+    if not isinstance(content, dict | list):
+        raise ProbelineError(f"{path} holds a single value. Write it as {SHAPE}.")
+    return content
 
 
-def _name(entry: dict[str, Any]) -> str | None:
-    return next((str(entry[key]) for key in ("id", FILE, "filename") if entry.get(key) is not None), None)
+def _folded(entry: Any) -> dict[str, Any]:
+    return {fold(key): value for key, value in entry.items()} if isinstance(entry, dict) else {}
+
+
+def _name(entry: Any) -> str | None:
+    names = (read_name(_folded(entry).get(key)) for key in ("id", FILE, "filename"))
+    return next((str(name) for name in names if name is not None), None)
 
 
 def _wanted(path: Path, row: Row, entry: Any, key: str | None) -> Wanted:
@@ -84,9 +93,9 @@ def _wanted(path: Path, row: Row, entry: Any, key: str | None) -> Wanted:
 def _item(item: Any, row: Row) -> Quote | Mark:
     if isinstance(item, list) and len(item) == 2:
         item = {"start": item[0], "end": item[1]}
-    if isinstance(item, dict) and "start" in item:
-        return read_mark(item, row.messages)
-    cells = item if isinstance(item, dict) else {"text": item}
+    cells = _folded(item) if isinstance(item, dict) else {"text": item}
+    if "start" in cells:
+        return read_mark(cells, row.messages)
     if not isinstance(text := cells.get("text", cells.get("sentence")), str):
         raise ProbelineError(f"{show(item)} is neither a sentence nor a span. Write the file as {SHAPE}")
     return Quote(text, read_weight(cells.get("weight", 1.0)))
