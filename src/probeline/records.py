@@ -14,7 +14,7 @@ def parse_record(kind: type[T], content: str | bytes, place: object) -> T:
         return TypeAdapter(kind).validate_json(content, strict=True)
     except ValidationError as error:
         problems: dict[str, Any] = {".".join(map(str, each["loc"])): each for each in error.errors()}
-        if isinstance(version := problems.get("version", {}).get("input"), int):
+        if type(version := problems.get("version", {}).get("input")) is int and version > 1:
             raise ProbelineError(f"{place} has format version {version}. Upgrade probeline to open it.") from error
         field, problem = next(iter(problems.items()))
         raise ProbelineError(f"{place} is damaged: {field or 'its record'}: {problem['msg']}.") from error

@@ -144,15 +144,19 @@ def test_a_damaged_shard_costs_only_its_rows(extract, computed, tmp_path):
     assert_whole(tmp_path / "store", extract(name="clean"))
 
 
-def test_manifests_that_are_damaged_newer_or_without_a_hash(extract, tmp_path):
+def test_manifests_that_are_damaged_or_newer(extract, tmp_path):
     wanted, file = extract(), tmp_path / "store" / "store.json"
     record = json.loads(file.read_text())
-    for content, message in [("{", "store.json is damaged"), (json.dumps({**record, "version": 2}), "Upgrade")]:
+    for content, message in [
+        ("{", "store.json is damaged"),
+        (json.dumps(record).replace('"window": 256', '"window": 156'), "store.json is damaged"),
+        (json.dumps({**record, "rows": None}), "store.json is damaged"),
+        (json.dumps({**record, "version": 2}), "Upgrade"),
+    ]:
         file.write_text(content)
         for use in (lambda: Store.open(file.parent), extract):
             with pytest.raises(ProbelineError, match=message):
                 use()
-    del record["rows"]
     file.write_text(json.dumps(record))
     assert_whole(file.parent, wanted)
 

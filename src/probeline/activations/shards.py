@@ -4,7 +4,6 @@ A shard is written once, atomically, and says itself what it holds. So there is 
 number of writers can share a folder, and work done twice is counted once.
 """
 
-import json
 import time
 import uuid
 from collections import defaultdict
@@ -15,11 +14,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor
 
 from probeline import files
+from probeline.activations.shard_file import TOKENS, ShardFile, names_of, shard_bytes
 from probeline.errors import ProbelineError
 
 SHARD_BYTES = 128 << 20
@@ -41,8 +40,10 @@ class Piece(NamedTuple):
 
 
 class Place(NamedTuple):
+    """The last `length` tokens of a shard's piece number `piece`."""
+
     shard: str
-    offset: int
+    piece: int
     length: int
 
 
@@ -52,28 +53,28 @@ class Shards:
         self.places: dict[str, list[Place]] = {}
         """Where each complete conversation lies, in token order."""
         self._pieces: dict[str, dict[int, Place]] = defaultdict(dict)
-        self._known: set[str] = set()
+        self._files: dict[str, ShardFile] = {}
         self._joined: dict[str, list[str]] = {}
-        self._mapped = lru_cache(MAPPED_SHARDS)(self._map)
+        self._mapped = lru_cache(MAPPED_SHARDS)(ShardFile.map)
         self.refresh()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.folder, self.layers, self._known, self._joined)
+        return _reopen, (self.folder, self.layers, set(self._files), self._joined)
 
     def refresh(self) -> None:
         """Take note of shards that have appeared."""
         totals = {}
-        for name in sorted({path.name for path in self.folder.glob("*.safetensors")} - self._known):
-            for key, start, total, place in self._contents(name):
+        for name in sorted({path.name for path in self.folder.glob("*.safetensors")} - self._files.keys()):
+            self._files[name] = ShardFile(self.folder / name, self.layers)
+            for at, (key, start, total, length) in enumerate(self._files[name].entries):
                 # Where two writers cut a row differently, the longer piece serves.
-                if start not in self._pieces[key] or self._pieces[key][start].length < place.length:
-                    self._pieces[key][start], totals[key] = place, total
-            self._known.add(name)
+                if start not in self._pieces[key] or self._pieces[key][start].length < length:
+                    self._pieces[key][start], totals[key] = Place(name, at, length), total
         for key, total in totals.items():
             chain, covered = [], 0
-            for start, (shard, offset, length) in sorted(self._pieces[key].items()):
+            for start, (shard, at, length) in sorted(self._pieces[key].items()):
                 if start <= covered < start + length:
-                    chain.append(Place(shard, offset + covered - start, start + length - covered))
+                    chain.append(Place(shard, at, start + length - covered))
                     covered = start + length
             if covered == total:
                 self.places[key] = chain
@@ -95,12 +96,13 @@ class Shards:
 
     def read(self, key: str, layers: Sequence[int]) -> Iterator[Tensor]:
         """The conversation's `[tokens, layers * width]`, piece by piece. One layer is read without a copy."""
-        for shard, offset, length in self.places[key]:
-            parts = [self._mapped(shard)[f"layer_{layer}"][offset : offset + length] for layer in layers]
+        names = names_of(layers)[1:]
+        for place in self.places[key]:
+            parts = [self._values(place, name) for name in names]
             yield parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
     def table(self, key: str) -> np.ndarray:
-        return np.concatenate([self._mapped(s)["tokens"][o : o + n].numpy() for s, o, n in self.places[key]])
+        return np.concatenate([self._values(place, TOKENS).numpy() for place in self.places[key]])
 
     def write(self, pieces: Iterator[Piece], name: str | None = None) -> None:
         """File the pieces. Those that came before an error or an interrupt are kept. See also `refresh`."""
@@ -124,31 +126,15 @@ class Shards:
                 self._write_shard(waiting, next(paths))
 
     def _write_shard(self, pieces: list[Piece], path: Path) -> None:
-        tensors = {
-            f"layer_{layer}": torch.cat([piece.hidden[at] for piece in pieces]) for at, layer in enumerate(self.layers)
-        }
-        tensors["tokens"] = torch.from_numpy(np.concatenate([piece.table for piece in pieces])).contiguous()
-        contents = json.dumps([(piece.key, piece.start, piece.total, len(piece.table)) for piece in pieces])
-        files.write(path, safetensors.torch.save(tensors, {"pieces": contents}))
+        table = torch.from_numpy(np.concatenate([piece.table for piece in pieces])).contiguous()
+        hidden = [torch.cat([piece.hidden[at] for piece in pieces]) for at in range(len(self.layers))]
+        entries = [(piece.key, piece.start, piece.total, len(piece.table)) for piece in pieces]
+        files.write(path, shard_bytes(entries, dict(zip(names_of(self.layers), [table, *hidden], strict=True))))
 
-    def _contents(self, name: str) -> list[tuple[str, int, int, Place]]:
-        try:
-            with safetensors.safe_open(self.folder / name, "np") as shard:
-                contents, offset = [], 0
-                for key, start, total, length in json.loads(shard.metadata()["pieces"]):
-                    contents.append((key, int(start), int(total), Place(name, offset, int(length))))
-                    offset += length
-                names = ["tokens", *(f"layer_{layer}" for layer in self.layers)]
-                if any(shard.get_slice(each).get_shape()[0] != offset for each in names):
-                    raise ValueError("its contents list does not match its tensors")
-        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise ProbelineError(
-                f"{self.folder / name} is damaged ({error}). Delete it and extract again: only its rows are redone."
-            ) from error
-        return contents
-
-    def _map(self, name: str) -> dict[str, Tensor]:
-        return safetensors.torch.load_file(self.folder / name)
+    def _values(self, place: Place, name: str) -> Tensor:
+        file = self._files[place.shard]
+        values = file.piece(self._mapped(file), name, place.piece)
+        return values if values.shape[0] == place.length else values[-place.length :]
 
 
 def fresh_name() -> str:
@@ -159,7 +145,7 @@ def fresh_name() -> str:
 def _reopen(folder: Path, layers: Sequence[int], known: set[str], joined: dict[str, list[str]]) -> Shards:
     """The same shards in another process, which must see all that the first one does."""
     shards = Shards(folder, layers)
-    if not known <= shards._known:
+    if not known <= shards._files.keys():
         raise ProbelineError(f"Cannot see the activations in {folder}. {SHARE_IT}")
     for key, keys in joined.items():
         shards.join(key, keys)

@@ -1,6 +1,5 @@
 """The activation store: rows, their activations, and the record of what made them."""
 
-import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,14 +14,14 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from probeline import files
-from probeline.activations.manifest import LOCK, MANIFEST, ROWS, SHARDS, Manifest
+from probeline.activations.manifest import LOCK, MANIFEST, ROWS, SHARDS, Manifest, sha256
 from probeline.activations.shards import Shards
 from probeline.activations.source import Source
 from probeline.data import Row, from_record, to_record
 from probeline.errors import ProbelineError, some
 from probeline.progress import log
 
-UNREADABLE = (ValueError, KeyError, TypeError, AttributeError)
+UNREADABLE = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -36,18 +35,15 @@ class Store:
     @classmethod
     def open(cls, path: files.PathLike) -> "Store":
         folder = Path(path)
+        content = _rows_file(folder)  # Before the manifest, which a writer changes first.
         manifest = Manifest.read(folder)
         source = manifest.source
         unfinished = f"The store {folder} is unfinished. Run the same extract again to resume it"
-        try:
-            content = (folder / ROWS).read_bytes()
-            if manifest.rows not in (None, hashlib.sha256(content).hexdigest()):
-                raise ValueError("it was cut short or edited")
-            rows = [from_record(json.loads(line)) for line in content.splitlines()]
-        except FileNotFoundError as error:
-            raise ProbelineError(f"{unfinished}.") from error
-        except UNREADABLE as error:
-            raise ProbelineError(f"{folder / ROWS} is damaged ({error}). Run the same extract again.") from error
+        if content is None:
+            raise ProbelineError(f"{unfinished}.")
+        if not manifest.vouches_for(content):
+            raise ProbelineError(f"{folder / ROWS} is damaged: it was cut short or edited. Run the same extract again.")
+        rows = [from_record(json.loads(line)) for line in content.splitlines()]
         shards = Shards(folder / SHARDS, source.layers)
         if missing := [row.id for row in rows if row.key not in shards.places]:
             raise ProbelineError(f"{unfinished}: it lacks rows {some(missing)}.")
@@ -112,19 +108,22 @@ def writing(path: files.PathLike, source: Source, rows: Sequence[Row], remarking
         log.info("Waiting for another process that is writing %s.", folder)
         lock.acquire()
     try:
+        held = _rows_file(folder)
         if _is_begun(folder):
             _require_same_source(folder, source)
-            _require_nothing_lost(folder, rows, remarking)
+            _require_nothing_lost(folder, held or b"", rows, remarking)
         else:
             Manifest(source).write(folder)
-        for leftover in folder.rglob(files.UNFINISHED):
+        earlier = sha256(held) if held and Manifest.read(folder).vouches_for(held) else None
+        # Not those of sampled responses, which another process may be writing without the lock.
+        for leftover in [*folder.glob(files.UNFINISHED), *(folder / SHARDS).glob(files.UNFINISHED)]:
             leftover.unlink()
         yield Shards(folder / SHARDS, source.layers)
         content = "".join(json.dumps(to_record(row)) + "\n" for row in rows).encode()
         # The rows reach the disk before the manifest changes, in case there is no room for them.
         with files.atomic(folder / ROWS) as temporary:
             temporary.write_bytes(content)
-            Manifest(source, hashlib.sha256(content).hexdigest()).write(folder)
+            Manifest(source, sha256(content), earlier).write(folder)
     finally:
         lock.release()
 
@@ -136,6 +135,10 @@ def require_usable(folder: Path, source: Source) -> None:
         raise ProbelineError(f"{folder} holds other files. Name a new or empty folder, or a store to resume.")
     if _is_begun(folder):
         _require_same_source(folder, source)
+
+
+def _rows_file(folder: Path) -> bytes | None:
+    return (folder / ROWS).read_bytes() if (folder / ROWS).is_file() else None
 
 
 def _is_begun(folder: Path) -> bool:
@@ -150,10 +153,10 @@ def _require_same_source(folder: Path, source: Source) -> None:
         raise ProbelineError(f"The store {folder} is in {found.dtype}. Resume it with --dtype {found.dtype}.")
 
 
-def _require_nothing_lost(folder: Path, rows: Sequence[Row], remarking: bool) -> None:
+def _require_nothing_lost(folder: Path, content: bytes, rows: Sequence[Row], remarking: bool) -> None:
     """A finished store may gain rows and labels. It may be their only copy, so it never loses any."""
     held = []
-    for line in (folder / ROWS).read_bytes().splitlines() if (folder / ROWS).exists() else ():
+    for line in content.splitlines():
         with suppress(*UNREADABLE):
             held.append(from_record(json.loads(line)))
     keys, labels, lost = {row.key for row in rows}, Counter((row.key, row.label) for row in rows), []
