@@ -123,6 +123,8 @@ class Probe:
         record = parse_record(Record, text, path)
         if checksum.tolist() != _checksum(text, tensors).tolist():
             raise ProbelineError(f"{path} is damaged: its content does not match its checksum. Restore a copy.")
+        if "seen" not in tensors or not record.members or not set(record.members) <= set(range(len(record.seeds))):
+            raise ProbelineError(f"{path} is damaged: it lacks its seen rows, or a member's seed. Restore a copy.")
         seen = tensors.pop("seen").numpy()
         evolved.admit(record.architecture, trust, path)
         network = build(record.architecture, [each.seed for each in record.seeds], record.width, record.options)
