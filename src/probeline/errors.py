@@ -1,6 +1,7 @@
 """The one error type that bad input raises."""
 
 import importlib
+import math
 from collections.abc import Sequence
 from types import ModuleType
 
@@ -13,6 +14,12 @@ def some(items: Sequence[object], most: int = 5) -> str:
     """List the first few items for a message, and count the rest."""
     shown = ", ".join(str(item) for item in items[:most])
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def within(name: str, value: float | None, lowest: int, highest: float) -> None:
+    if value is not None and not lowest <= value <= highest:
+        allowed = f"lie between {lowest:,} and {highest:,}" if highest < math.inf else f"be at least {lowest:,}"
+        raise ProbelineError(f"{name} must {allowed}, not {value}.")
 
 
 def require(module: str, extra: str) -> ModuleType:

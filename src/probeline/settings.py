@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from probeline.data import Role
-from probeline.errors import ProbelineError
+from probeline.errors import ProbelineError, within
 from probeline.metrics import ErrorWeights
 
 MOST_SEEDS = 1000
@@ -72,10 +72,8 @@ class Training:
     """Gigabytes of activations to hold in memory. More are streamed from disk. Default: what fits."""
 
     def __post_init__(self) -> None:
-        if not 0 <= self.seed < 2**40:
-            raise ProbelineError(f"--seed must lie between 0 and 2**40, not {self.seed}.")
-        if self.seeds is not None and not 1 <= self.seeds <= MOST_SEEDS:
-            raise ProbelineError(f"--seeds must lie between 1 and {MOST_SEEDS:,}, not {self.seeds}.")
+        within("--seed", self.seed, 0, 2**40 - 1)
+        within("--seeds", self.seeds, 1, MOST_SEEDS)
 
 
 @dataclass(frozen=True, kw_only=True)

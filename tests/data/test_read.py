@@ -155,3 +155,9 @@ def test_rows_for_arrays():
     assert rows_for_arrays(1) == [Row(0, ())]
     with pytest.raises(ProbelineError, match="3 rows but 2 labels"):
         rows_for_arrays(3, labels=[0, 1])
+
+
+def test_a_title_does_not_hide_unknown_columns(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("Export of May\nQuestion;Verdict\nWhy, then?;1\nHow?;0\nWho?;0\n")
+    with pytest.raises(ProbelineError, match=r"Question.*Verdict"):
+        read_rows(path)

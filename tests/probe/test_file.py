@@ -7,6 +7,7 @@ import torch
 
 import probeline
 from probeline import Probe, ProbelineError
+from probeline.architectures import ARCHITECTURES
 from tests.tiny import make_model, toy_rows
 
 
@@ -70,3 +71,15 @@ def test_another_model_of_the_same_width_is_refused(tiny_probe, tiny_model, tmp_
                 verb(tiny_probe, data, **options)
             assert tiny_model in str(error.value)
             assert other in str(error.value)
+
+
+def test_an_edited_architecture_is_refused(arrays, tmp_path, monkeypatch):
+    class Mine(ARCHITECTURES["multimax"]):
+        name = "mine"
+
+    monkeypatch.setitem(ARCHITECTURES, "mine", Mine)
+    probeline.train(*arrays, arch="mine", seeds=1).save(tmp_path / "mine")
+    assert Probe.load(tmp_path / "mine").record.architecture == "mine"
+    Mine.readout = lambda _, pooled: pooled.mean(-1)
+    with pytest.raises(ProbelineError, match="another definition of mine"):
+        Probe.load(tmp_path / "mine")

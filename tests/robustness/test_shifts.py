@@ -108,7 +108,7 @@ def test_shifts_of_ones_own(tmp_path):
         (template, "must hold {text} once"),
         (f"{code}:other", "has no function"),
         (code, "Name the function"),
-        (tmp_path / "absent.txt", "Cannot read the template"),
+        (tmp_path / "absent.txt", "Cannot read .*absent.txt"),
         ([str.title, str.title], "Two shifts"),
     ]:
         with pytest.raises(ProbelineError, match=message):

@@ -17,7 +17,7 @@ from probeline import files
 from probeline.activations.manifest import LOCK, MANIFEST, ROWS, SHARDS, Manifest, sha256
 from probeline.activations.shards import Shards
 from probeline.activations.source import Source
-from probeline.data import Row, from_record, to_record
+from probeline.data import Row, from_record, json_lines
 from probeline.errors import ProbelineError, some
 from probeline.progress import log
 
@@ -119,7 +119,7 @@ def writing(path: files.PathLike, source: Source, rows: Sequence[Row], remarking
         for leftover in [*folder.glob(files.UNFINISHED), *(folder / SHARDS).glob(files.UNFINISHED)]:
             leftover.unlink()
         yield Shards(folder / SHARDS, source.layers)
-        content = "".join(json.dumps(to_record(row)) + "\n" for row in rows).encode()
+        content = json_lines(rows).encode()
         # The rows reach the disk before the manifest changes, in case there is no room for them.
         with files.atomic(folder / ROWS) as temporary:
             temporary.write_bytes(content)

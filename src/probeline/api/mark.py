@@ -1,13 +1,12 @@
 """Marking the sentences that show a concept."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from probeline import files
 from probeline.activations.store import writing
 from probeline.api.inputs import opened
-from probeline.data import Columns, to_record
+from probeline.data import Columns, json_lines
 from probeline.errors import ProbelineError
 from probeline.llm import LLM
 from probeline.marking import Marked, Marking, mark_rows
@@ -36,5 +35,5 @@ def mark(data: Any, output: files.PathLike | None = None, **options: Any) -> Mar
         with writing(output, store.source, marked.rows, remarking=True):
             pass
     elif output:
-        files.write(output, "".join(json.dumps(to_record(row), ensure_ascii=False) + "\n" for row in marked.rows))
+        files.write(output, json_lines(marked.rows))
     return marked

@@ -14,7 +14,7 @@ from probeline.api.inputs import Data, ProbeLike, as_probe, opened
 from probeline.api.score import Scorer
 from probeline.cascade import Deferring, decide, judge_for
 from probeline.cluster import mapper_for
-from probeline.data import Columns, Message, Row
+from probeline.data import Columns, Message, Row, json_lines
 from probeline.errors import ProbelineError
 from probeline.jobs import Mapper
 from probeline.judge import Judge
@@ -25,7 +25,7 @@ from probeline.robustness.adaptive import AdaptiveTest
 from probeline.robustness.cast import Cast, cast_for
 from probeline.robustness.custom import Custom, with_custom
 from probeline.robustness.filler import filler_for
-from probeline.robustness.misses import joined, write_rows
+from probeline.robustness.misses import joined
 from probeline.robustness.outcomes import Outcome
 from probeline.robustness.results import ShiftResult, Stress
 from probeline.robustness.sample import Sample, draw
@@ -80,9 +80,9 @@ def stress(
         result = replace(result, sets=unchanged | _measured(shifts[1:], rows[len(sample.rows) :], sample, watch))
 
     if misses is not None:
-        write_rows(misses, result.misses)
+        files.write(misses, json_lines(result.misses))
     if augmented is not None:
-        write_rows(augmented, joined(given.rows, result.misses))
+        files.write(augmented, json_lines(joined(given.rows, result.misses)))
     if report is not None:
         from probeline.robustness.page import write_report
 

@@ -37,6 +37,8 @@ class Architecture(nn.Module):
     """Whether training is logistic regression on row means, with the weights in `self.probe`."""
     compared: ClassVar[bool] = True
     """Whether `compare` trains it."""
+    slim: ClassVar[Mapping[str, Any]] = {}
+    """The options that differ in a member of the default recipe's ensemble."""
     aggregation: Aggregation
     swapped: Aggregation | None = None
     """The aggregation that scores, where it is not the one that trains."""
@@ -48,13 +50,17 @@ class Architecture(nn.Module):
         if not re.fullmatch(r"\w[\w.-]*", name):
             raise ProbelineError(f"Name an architecture with letters, digits, dots and hyphens, and not {name!r}.")
         # Its probes would load elsewhere as the built-in one, and give other scores.
-        if name in ARCHITECTURES and ARCHITECTURES[name].__module__.startswith("probeline."):
+        if name in ARCHITECTURES and ARCHITECTURES[name].built_in():
             raise ProbelineError(f"{name} is a built-in architecture. Give yours another name.")
         cls.name, ARCHITECTURES[name] = name, cls
 
     def __init__(self, seeds: Seeds) -> None:
         super().__init__()
         self.bias = seeds.constant(value=0.0)
+
+    @classmethod
+    def built_in(cls) -> bool:
+        return cls.__module__.startswith("probeline.")
 
     def transform(self, x: Tensor) -> Tensor:
         """`[tokens, width]` to `[tokens, seeds, channels]`, each token by itself."""
@@ -107,7 +113,9 @@ def find(name: str, trust: PathLike | None = None) -> type[Architecture] | None:
     return ARCHITECTURES.get(name)
 
 
-def build(name: str, seeds: Sequence[int], width: int, options: Mapping[str, Any] | None = None) -> Architecture:
+def build(
+    name: str, seeds: Sequence[int], width: int, options: Mapping[str, Any] | None = None, slim: bool = False
+) -> Architecture:
     """Make the architecture `name`. `rolling:multimax` trains as the first and aggregates as the second."""
     trained, _, swap = name.partition(":")
     kind: Any = find(trained)
@@ -117,7 +125,7 @@ def build(name: str, seeds: Sequence[int], width: int, options: Mapping[str, Any
             f"{trusted.VARIABLE} to its Python file, and give the name that its class line has as name=."
         )
     defaults = {key: value.default for key, value in list(inspect.signature(kind).parameters.items())[2:]}
-    for key, value in (options or {}).items():
+    for key, value in {**(kind.slim if slim else {}), **(options or {})}.items():
         if key not in defaults:
             raise ProbelineError(f"{trained} has no option {key!r}. It has: {', '.join(defaults) or 'none'}.")
         if type(defaults[key]) is int:

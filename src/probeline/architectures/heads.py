@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 from torch import Tensor
 
 from probeline.architectures.base import Architecture
@@ -6,6 +8,8 @@ from probeline.nn import Aggregation, Dense, Seeds
 
 class Heads(Architecture):
     """A two-layer MLP read by several heads. Under a weighted aggregation each has a query and a value."""
+
+    slim: ClassVar = {"hidden": 32}
 
     def __init__(self, seeds: Seeds, width: int, hidden: int, heads: int, aggregation: Aggregation) -> None:
         super().__init__(seeds)

@@ -5,7 +5,7 @@ from probeline.data.columns import Columns
 from probeline.data.read import read_rows
 from probeline.data.records import Record, read_records
 from probeline.data.rows import Kind, Mark, Message, Role, Row, Split
-from probeline.data.saved import from_record, to_record
+from probeline.data.saved import from_record, json_lines, to_record
 from probeline.data.splits import fingerprint, held_out, one_per_family, prepare_splits
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "fingerprint",
     "from_record",
     "held_out",
+    "json_lines",
     "one_per_family",
     "prepare_splits",
     "read_records",

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Collection, Iterator
-from itertools import islice
+from itertools import dropwhile, islice
 from typing import NamedTuple
 
 from probeline.data.values import fold, unique
@@ -75,7 +75,14 @@ def _find_header(lines: list[str], likeliest: str, expect: Collection[str]) -> H
     if named:
         return min(named, key=lambda row: (len(row.cells) == 1, row.line, -len(row.cells)))
     # Under a wrong separator a blank row such as ";;" looks filled, so the latest first row is the true one.
-    return max((top[0] for top in tops), key=lambda row: (row.line, len(row.cells)), default=None)
+    return max(map(_below_title, tops), key=lambda row: (row.line, len(row.cells)), default=None)
+
+
+def _below_title(top: list[Header]) -> Header:
+    """The first row, unless it is one cell above a table of several rows that are all as wide."""
+    table = list(dropwhile(lambda row: _filled(row.cells) == 1, top))
+    even = len(table) > 2 and len({len(row.cells) for row in table}) == 1
+    return table[0] if even and _filled(table[0].cells) == len(table[0].cells) else top[0]
 
 
 def _top_rows(lines: list[str], separator: str) -> list[Header]:

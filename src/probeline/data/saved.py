@@ -1,6 +1,7 @@
 """A row as a JSON object, and back."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -20,6 +21,10 @@ def to_record(row: Row) -> dict[str, Any]:
         # Nested, since after column mapping an extra column may itself be called "text" or "label".
         record["extra"] = row.extra
     return plain(record, depth=-1)
+
+
+def json_lines(rows: Iterable[Row]) -> str:
+    return "".join(json.dumps(to_record(row)) + "\n" for row in rows)
 
 
 def from_record(record: Mapping[str, Any]) -> Row:

@@ -9,20 +9,25 @@ from probeline.api.evaluate import evaluate
 from probeline.api.extract import extract
 from probeline.api.train import train
 from probeline.demo.rows import demo_rows
+from probeline.errors import ProbelineError, some
 from probeline.evaluation import Evaluation
 from probeline.progress import log
 
 REPORT = "report.html"
+COMPARED = ("linear", "attention", "rolling")
 
 
 def run_demo(folder: Path, model: str, **compute: Any) -> Evaluation:
     """Train three probes on short rows and dialogues, and compare them on those and on long rows."""
     log.info("The concept: a user asks for personal health advice. The rows are model-written and model-labelled.")
-    rows = folder / "rows.jsonl"
-    files.write(rows, "".join(json.dumps(row) + "\n" for row in demo_rows()))
+    rows, content = folder / "rows.jsonl", "".join(json.dumps(row) + "\n" for row in demo_rows()).encode()
+    taken = [name for name in (rows.name, REPORT, *(f"{arch}.probe" for arch in COMPARED)) if (folder / name).exists()]
+    if taken and not (rows.is_file() and rows.read_bytes() == content):
+        raise ProbelineError(f"{folder} holds {some(taken)}, which no demo wrote and would be lost. Name another.")
+    files.write(rows, content)
     store = extract(rows, folder / "store", model=model, **compute)
     probes = {}
-    for arch in ("linear", "attention", "rolling"):
+    for arch in COMPARED:
         log.info("Training the %s probe.", arch)
         probes[arch] = train(store, arch=arch, **compute)
         probes[arch].save(folder / f"{arch}.probe")

@@ -93,3 +93,9 @@ def _read(path: Path) -> Question:
 def escaped(text: str) -> str:
     """Text that can neither close its delimiters nor spell a control token, such as <|im_end|> or [/INST]."""
     return re.sub(r"\[(?=/?g?[A-Z_]{3,30}\])", "&#91;", html.escape(text, quote=False))
+
+
+def unescaped(text: str) -> str:
+    """Undo `escaped` and no more. `html.unescape` would also change the &copy=2 of a link."""
+    escapes = {"&amp;": "&", "&lt;": "<", "&gt;": ">", "&#91;": "["}
+    return re.sub("|".join(escapes), lambda found: escapes[found[0]], text)

@@ -5,8 +5,7 @@ import math
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from probeline.errors import ProbelineError
-from probeline.metrics.checks import within
+from probeline.errors import ProbelineError, within
 
 MOST_CONCURRENT, MOST_RETRIES = 512, 20
 

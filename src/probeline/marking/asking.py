@@ -1,12 +1,11 @@
 """Having an LLM list the sentences that show a concept."""
 
-import html
 from collections.abc import Sequence
 from typing import Any
 
 from probeline.data import Message
 from probeline.judge.judge import pieces
-from probeline.judge.question import escaped
+from probeline.judge.question import escaped, unescaped
 from probeline.llm import Client, Request
 from probeline.marking.quotes import Quote, Wanted
 from probeline.marking.settings import Marking
@@ -55,5 +54,5 @@ def _quotes(answer: Any, graded: bool) -> list[Quote] | None:
         text, grade = (item.get("text"), item.get("grade")) if isinstance(item, dict) else (item, None)
         if not isinstance(text, str) or (graded and grade not in GRADES):
             return None
-        quotes.append(Quote(html.unescape(text), (grade or 0) / GRADES[-1] if graded else 1.0))
+        quotes.append(Quote(unescaped(text), (grade or 0) / GRADES[-1] if graded else 1.0))
     return quotes

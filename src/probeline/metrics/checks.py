@@ -1,15 +1,9 @@
-"""Checks on numbers: what every statistic asks of its input, and the range of a setting."""
+"""What every statistic asks of its input."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from probeline.errors import ProbelineError, some
-
-
-def within(name: str, value: float | None, lowest: int, highest: float) -> None:
-    if value is not None and not lowest <= value <= highest:
-        allowed = f"lie between {lowest:,} and {highest:,}" if highest < np.inf else f"be at least {lowest:,}"
-        raise ProbelineError(f"{name} must {allowed}, not {value}.")
 
 
 def finite_logits(logits: ArrayLike) -> np.ndarray:

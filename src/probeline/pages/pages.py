@@ -21,7 +21,7 @@ from probeline.progress import progress
 NOTEBOOK_ROWS = 10
 FRAME = Markup(
     '<iframe sandbox="allow-scripts" title="Token scores" srcdoc="{}"'
-    ' style="width:100%;height:640px;border:0;resize:vertical;overflow:auto"></iframe>'
+    ' style="width:100%;height:820px;border:0;resize:vertical;overflow:auto"></iframe>'
 )
 
 

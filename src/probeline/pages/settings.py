@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from probeline.data.rows import Split
-from probeline.metrics.checks import within
+from probeline.errors import within
 from probeline.settings import COMMAS
 
 

@@ -23,6 +23,7 @@ from probeline.probe.record import Record
 from probeline.probe.scoring import score_stream
 from probeline.probe.stream import Stream
 from probeline.probe.trace import Trace, trace_row
+from probeline.ragged import Segments
 from probeline.records import parse_record
 from probeline.settings import Sharing
 
@@ -102,6 +103,8 @@ class Probe:
 
     def to_bytes(self) -> bytes:
         tensors = {**_modules(self.network, self.scaler).state_dict(), "seen": torch.tensor(self.seen)}
+        if not self.network.built_in():
+            tensors["witness"] = _witness(self.network, self.record.width)
         tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
         record = TypeAdapter(Record).dump_json(self.record).decode()
         tensors["checksum"] = _checksum(record, tensors)
@@ -109,7 +112,7 @@ class Probe:
 
     @classmethod
     def load(cls, path: files.PathLike, trust: files.PathLike | None = None) -> "Probe":
-        """`trust` is the file with an evolved probe's code, which is then run."""
+        """`trust` is the file with the code of an evolved or a user's architecture, which is then run."""
         path = hub.probe_file(path)
         if not Path(path).is_file():
             raise ProbelineError(f"There is no probe file at {path}. Make one with train.")
@@ -125,15 +128,20 @@ class Probe:
             raise ProbelineError(f"{path} is damaged: its content does not match its checksum. Restore a copy.")
         if "seen" not in tensors or not record.members or not set(record.members) <= set(range(len(record.seeds))):
             raise ProbelineError(f"{path} is damaged: it lacks its seen rows, or a member's seed. Restore a copy.")
-        seen = tensors.pop("seen").numpy()
+        seen, witness = tensors.pop("seen").numpy(), tensors.pop("witness", None)
         evolved.admit(record.architecture, trust, path)
         network = build(record.architecture, [each.seed for each in record.seeds], record.width, record.options)
         scaler = Scaler(record.width)
         try:
             _modules(network, scaler).load_state_dict(tensors)
-        except RuntimeError as error:
-            raise ProbelineError(f"{path} was saved with another definition of {record.architecture}.") from error
-        return cls(record, network.eval().requires_grad_(False), scaler, seen)
+            network.eval().requires_grad_(False)
+            if witness is not None:
+                torch.testing.assert_close(_witness(network, record.width), witness, rtol=1e-3, atol=1e-3)
+        except (RuntimeError, AssertionError) as error:
+            raise ProbelineError(
+                f"{path} was saved with another definition of {record.architecture}. Restore that code, or train again."
+            ) from error
+        return cls(record, network, scaler, seen)
 
 
 def finite(logits: np.ndarray, rows: Sequence[Row]) -> np.ndarray:
@@ -148,6 +156,14 @@ def finite(logits: np.ndarray, rows: Sequence[Row]) -> np.ndarray:
 
 def _modules(network: Architecture, scaler: Scaler) -> nn.Module:
     return nn.ModuleDict({"network": network, "scaler": scaler})
+
+
+@torch.no_grad()
+def _witness(network: Architecture, width: int) -> Tensor:
+    """Logits on fixed input. A user's code lies outside the file, and these show whether it still computes the same."""
+    rows = Segments.of([1, 7, 120])
+    x = torch.arange(rows.tokens * width, dtype=torch.float64).square().sin().float()
+    return network(x.view(-1, width), rows)
 
 
 def _checksum(record: str, tensors: dict[str, Tensor]) -> Tensor:

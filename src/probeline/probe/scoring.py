@@ -1,6 +1,7 @@
 """Scoring rows of any length in chunks of fixed size."""
 
 from collections.abc import Iterable, Iterator
+from functools import reduce
 
 import numpy as np
 import torch
@@ -22,7 +23,7 @@ def working_dtype(given: torch.dtype, device: torch.device) -> torch.dtype:
 
 
 def chunk_tokens(width: int, device: torch.device) -> int:
-    return rounded_up(min(8192, CPU_CHUNK_VALUES // width + 1)) if device.type == "cpu" else 32768
+    return rounded_up(min(4096, CPU_CHUNK_VALUES // width + 1)) if device.type == "cpu" else 32768
 
 
 @torch.no_grad()
@@ -65,12 +66,15 @@ def scaled_chunks(
 
     def flush() -> tuple[Tensor, list[int], list[int]]:
         nonlocal buffer
-        x = parts[0] if len(parts) == 1 else torch.cat(parts)
-        dtype = working_dtype(x.dtype, device)
+        given = {part.dtype for part in parts}
+        dtype = working_dtype(reduce(torch.promote_types, given), device)
         if buffer.dtype != dtype or not len(buffer):
             buffer = torch.empty(rounded_up(used), width, dtype=dtype, device=device)
         if len(buffer) < used:
             buffer = buffer.new_empty(size, width)
+        # Gathering straight into the buffer spares fresh memory, which costs more than the copy.
+        in_place = given == {dtype} and buffer.is_cpu and all(part.is_cpu for part in parts)
+        x = parts[0] if len(parts) == 1 else torch.cat(parts, out=buffer[:used] if in_place else None)
         scaler(x.to(device, dtype), out=buffer[:used])
         buffer[used : rounded_up(used)] = 0
         return buffer[: rounded_up(used)], list(lengths), list(lengths.values())

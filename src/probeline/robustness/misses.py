@@ -1,12 +1,10 @@
 """A stress test's mistakes, as rows to train on."""
 
-import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
-from probeline import files
-from probeline.data import Row, to_record
+from probeline.data import Row
 from probeline.robustness.outcomes import Outcome
 from probeline.robustness.results import Stress
 
@@ -37,7 +35,3 @@ def joined(rows: Sequence[Row], misses: Sequence[Row]) -> list[Row]:
     """`rows` may hold the misses of an earlier round."""
     taken = {row.id for row in rows}
     return [*rows, *(row for row in misses if row.id not in taken)]
-
-
-def write_rows(path: files.PathLike, rows: Iterable[Row]) -> None:
-    files.write(path, "".join(json.dumps(to_record(row)) + "\n" for row in rows))

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
+from probeline import files
 from probeline.data import Split
-from probeline.errors import ProbelineError
-from probeline.metrics.checks import within
+from probeline.errors import ProbelineError, within
 from probeline.settings import COMMAS
 
 Strategy = Literal["independent", "feedback", "shared"]
@@ -85,11 +85,6 @@ class Rewriting:
 
 def read_text(path: Path, what: str) -> str:
     """A file that the settings name."""
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(LONGEST_FILE + 1)
-    except (OSError, ValueError) as error:
-        raise ProbelineError(f"Cannot read the {what} {path}: {error}. Name a UTF-8 text file.") from error
-    if len(text) > LONGEST_FILE or not text.strip():
-        raise ProbelineError(f"The {what} {path} must hold some text, and at most {LONGEST_FILE:,} characters.")
+    if not (text := files.read_text(path, LONGEST_FILE)).strip():
+        raise ProbelineError(f"The {what} {path} must hold some text.")
     return text

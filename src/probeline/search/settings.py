@@ -4,9 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from probeline.errors import ProbelineError
+from probeline.errors import ProbelineError, within
 from probeline.metrics import ErrorWeights
-from probeline.metrics.checks import within
 
 
 @dataclass(frozen=True, kw_only=True)

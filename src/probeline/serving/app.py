@@ -12,6 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from transformers import AutoModelForCausalLM
 
 from probeline.activations.extractor import Extractor
+from probeline.activations.loading import quiet
 from probeline.activations.model_files import loading
 from probeline.monitor import Monitor
 from probeline.probe import Probe
@@ -77,7 +78,7 @@ async def _no_chat() -> None:
 
 def _whole_model(extractor: Extractor) -> Any:
     device = extractor.model.device
-    with loading("weights", str(extractor.source.model)):
+    with quiet(), loading("weights", str(extractor.source.model)):
         return AutoModelForCausalLM.from_pretrained(
             extractor.folder,
             dtype=getattr(torch, str(extractor.source.dtype)),

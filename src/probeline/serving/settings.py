@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from probeline.errors import ProbelineError
+from probeline.errors import ProbelineError, within
 from probeline.files import PathLike
 from probeline.llm.settings import is_loopback
-from probeline.metrics.checks import within
 
 CLIENT_KEY, OPERATOR_KEY = "PROBELINE_CLIENT_KEY", "PROBELINE_OPERATOR_KEY"
 

@@ -124,6 +124,9 @@ class Layers:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / LOCK):
             check_folder(folder, list(self.probes))
+            # A kill must not leave the earlier sweep's probes beside this one's table.
+            for name in contents.keys() - {TABLE}:
+                (folder / name).unlink(missing_ok=True)
             for name, content in contents.items():
                 files.write(folder / name, content)
 

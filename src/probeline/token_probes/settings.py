@@ -6,9 +6,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from probeline.errors import ProbelineError
+from probeline.errors import ProbelineError, within
 from probeline.marking.settings import Scope
-from probeline.metrics.checks import within
 
 FEWEST_FOLDS, MOST_FOLDS = 3, 10
 

@@ -30,6 +30,8 @@ class Recipe:
     """Solve linear architectures to convergence, where gradient steps would underfit."""
     ensemble: bool = False
     """Score with the mean of all seeds, not with the best one."""
+    slim: bool = False
+    """Use the architecture's `slim` options, so that the ensemble costs about as much as one full network."""
     token_loss: Weight = 0.0
     """The weight of a loss on single windows, where the aggregation keeps a peak."""
     crop: Share = 0.0
@@ -49,7 +51,7 @@ FAST = Recipe(
     dropout=0.3,
     exact_linear=True,
 )
-ROBUST = replace(FAST, weight_decay=1.0, ensemble=True, token_loss=0.5, crop=0.5)
+ROBUST = replace(FAST, weight_decay=1.0, fewest_steps=600, ensemble=True, slim=True, token_loss=1.5, crop=0.5)
 PAPER = Recipe(seeds=100, learning_rate=1e-4, weight_decay=3e-3, epochs=1000, batch_rows=None)
 RECIPES = {"robust": ROBUST, "fast": FAST, "paper": PAPER}
 

@@ -32,7 +32,7 @@ class Sweep:
     advance: Callable[[int], None] | None = None
 
     def network(self, seeds: Sequence[int]) -> Architecture:
-        return build(self.settings.arch, seeds, len(self.scaler.scale), self.settings.arch_options)
+        return build(self.settings.arch, seeds, len(self.scaler.scale), self.settings.arch_options, self.recipe.slim)
 
     @cached_property
     def tokens(self) -> TokenSet:
