@@ -88,6 +88,10 @@ def split(store, name):
     return store.select([row for row in store.rows if row.split == name])
 
 
+def logits(probe, store):
+    return np.array([each.logit for each in probeline.score(probe, store)])
+
+
 def for_probelab(store):
     """Its input and labels, in memory, in the dtype that this hardware is faster at."""
     from probelab import Activations

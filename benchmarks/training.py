@@ -9,7 +9,7 @@ import torch
 from probelab import probes
 
 import probeline
-from benchmarks.common import DEVICE, for_probelab, generated, limit, seconds, split, stored, table
+from benchmarks.common import DEVICE, for_probelab, generated, limit, logits, seconds, split, stored, table
 from probeline import metrics
 from probeline.architectures import build
 from probeline.training import thresholds
@@ -28,9 +28,9 @@ ONE_EPOCH = replace(FAST, epochs=1, fewest_steps=0)
 SHAPES = [(576, "long"), (576, "mixed"), (4096, "short"), (4096, "mixed"), (8192, "short"), (8192, "long")]
 
 
-def error(logits, store, threshold):
+def error(values, store, threshold):
     costs = thresholds.costs_of(store.rows, metrics.ErrorWeights())
-    return metrics.weighted_error(logits >= threshold, thresholds.labels_of(store.rows), costs)
+    return metrics.weighted_error(values >= threshold, thresholds.labels_of(store.rows), costs)
 
 
 def peer_logits(peer, store):
@@ -51,9 +51,9 @@ def whole_fits(store):
     for recipe, seeds in (("fast", 20), ("fast", 4), ("robust", 4)):
         made = []
         took = seconds(lambda: made.append(probeline.train(store, recipe=recipe, seeds=seeds)))  # noqa: B023
-        logits = np.array([each.logit for each in probeline.score(made[0], test)])
         ratio = f"{np.mean(times) * seeds / took:.1f}x"
-        yield f"{recipe}, {seeds} seeds", f"{took:.1f}", ratio, f"{error(logits, test, made[0].threshold):.2%}"
+        wrong = error(logits(made[0], test), test, made[0].threshold)
+        yield f"{recipe}, {seeds} seeds", f"{took:.1f}", ratio, f"{wrong:.2%}"
         if seeds == 20:
             fast = took * 100 / seeds
     tokens = TokenSet(train, fit_scaler(train), DEVICE)

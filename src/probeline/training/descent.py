@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.optim.adamw import adamw
 
 from probeline.architectures import Architecture
@@ -16,7 +16,6 @@ from probeline.hardware import rounded_up
 from probeline.jobs import runs
 from probeline.ragged import Segments
 from probeline.training.batches import batches, count_steps, read_ahead
-from probeline.training.loss import loss
 from probeline.training.recipes import Recipe
 from probeline.training.tokenset import TokenSet
 
@@ -30,8 +29,6 @@ class Part(NamedTuple):
     """Rows that go through the network together: short ones, or a single long one."""
 
     rows: np.ndarray
-    lengths: np.ndarray
-    """How many of each row's tokens are read."""
     share: float
     ends_step: bool
     long: bool
@@ -67,17 +64,17 @@ def descend(
     dropout = Dropout(recipe.dropout, budget, tokens, random.spawn(1)[0])
     step = _adamw(network.train(), recipe)
     order = islice(batches(tokens.store.rows, recipe.batch_rows, random), steps)
-    parts = _parts(order, tokens, recipe.crop, budget, random.spawn(1)[0])
+    parts = _parts(order, tokens.lengths, budget)
 
     def load(part: Part) -> tuple[Part, Tensor | None]:
-        return part, None if part.long else tokens.batch(part.rows, part.lengths)
+        return part, None if part.long else tokens.batch(part.rows)
 
     done = 0
     for part, x in (read_ahead if tokens.streamed else map)(load, parts):
         if x is None:
-            _long_row_gradient(network, tokens, part, recipe, budget, dropout)
+            _long_row_gradient(network, tokens, part, budget, dropout)
         else:
-            _backward(network, network.token_scores(dropout(x, dropout.draw())), tokens, part, recipe)
+            _backward(network, network.token_scores(dropout(x, dropout.draw())), tokens, part)
         if part.ends_step:
             if isinstance(penalty := network.penalty(), Tensor):
                 penalty.backward()
@@ -88,34 +85,29 @@ def descend(
     network.eval()
 
 
-def _parts(
-    steps: Iterator[np.ndarray], tokens: TokenSet, crop: float, budget: int, random: np.random.Generator
-) -> Iterator[Part]:
-    lengths = tokens.lengths
+def _parts(steps: Iterator[np.ndarray], lengths: np.ndarray, budget: int) -> Iterator[Part]:
     for rows in steps:
         long = lengths[rows] > LONG_ROW
         parts = [(np.array(run), False) for run in runs(rows[~long], lengths.__getitem__, budget)]
         parts += [(row, True) for row in rows[long, None]]
         for at, (run, is_long) in enumerate(parts, 1):
-            read = np.where(random.random(len(run)) < crop, tokens.cropped[run], lengths[run]) if crop else lengths[run]
-            yield Part(run, read, 1 / len(rows), at == len(parts), is_long)
+            yield Part(run, 1 / len(rows), at == len(parts), is_long)
 
 
-def _backward(network: Architecture, scores: Tensor, tokens: TokenSet, part: Part, recipe: Recipe) -> None:
-    rows = Segments.of(part.lengths, tokens.device)
-    (loss(network, scores[: rows.tokens], rows, tokens.labels[part.rows], recipe) * part.share).backward()
+def _backward(network: Architecture, scores: Tensor, tokens: TokenSet, part: Part) -> None:
+    rows = Segments.of(tokens.lengths[part.rows], tokens.device)
+    logits = network.logits(network.active.update(scores[: rows.tokens], rows))
+    labels = tokens.labels[part.rows, None].expand_as(logits)
+    (binary_cross_entropy_with_logits(logits, labels, reduction="sum") * part.share).backward()
 
 
-def _long_row_gradient(
-    network: Architecture, tokens: TokenSet, part: Part, recipe: Recipe, size: int, dropout: Dropout
-) -> None:
+def _long_row_gradient(network: Architecture, tokens: TokenSet, part: Part, size: int, dropout: Dropout) -> None:
     # One mask row serves every token here, so that both readings see the same input.
     row = int(part.rows[0])
     mask = dropout(torch.ones(1, tokens.width, dtype=tokens.dtype, device=tokens.device), dropout.draw())
     with torch.no_grad():
         scores = torch.cat([network.token_scores(x.mul_(mask))[: len(at)] for at, x in tokens.chunks(row, size)])
-    # The token loss stands in for long rows, and would make every token of this one need a second reading.
-    _backward(network, scores.requires_grad_(), tokens, part, replace(recipe, token_loss=0))
+    _backward(network, scores.requires_grad_(), tokens, part)
     assert scores.grad is not None
     for at, x in tokens.chunks(row, size, only=scores.grad.flatten(1).any(1)):
         network.token_scores(x.mul_(mask))[: len(at)].backward(scores.grad[at])

@@ -1,7 +1,6 @@
 """The scaled tokens of the training rows: on the device if they fit, else read from the store as needed."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,6 @@ import torch
 from torch import Tensor
 
 from probeline.activations.store import Store
-from probeline.activations.tokens import ROLE, TEMPLATE
 from probeline.hardware import fast_dtype, rounded_up
 from probeline.nn import Scaler
 from probeline.ragged import ranges
@@ -46,26 +44,17 @@ class TokenSet:
         self._held: Tensor | None = None
         size = int(self.lengths.sum()) * self.width * self.dtype.itemsize
         if size <= (_spare_bytes(device) if memory is None else memory * 1e9):
-            self._held = self._load(np.arange(len(store)), self.lengths)
+            self._held = self._load(np.arange(len(store)))
 
     @property
     def streamed(self) -> bool:
         return self._held is None
 
-    @cached_property
-    def cropped(self) -> np.ndarray:
-        """Each row's length without the template's closing tokens."""
-        lengths = self.lengths.copy()
-        for at in self.store.reading_order():
-            content = np.flatnonzero(self.store.tokens(at)[:, ROLE] != TEMPLATE)
-            lengths[at] = content[-1] + 1 if len(content) else lengths[at]
-        return lengths
-
-    def batch(self, rows: np.ndarray, lengths: np.ndarray) -> Tensor:
-        """A new tensor of these rows' first tokens, end to end, with filler up to a round count."""
+    def batch(self, rows: np.ndarray) -> Tensor:
+        """A new tensor of these rows' tokens, end to end, with filler up to a round count."""
         if self._held is None:
-            return self._load(rows, lengths)
-        index = ranges(self._starts[rows], lengths)
+            return self._load(rows)
+        index = ranges(self._starts[rows], self.lengths[rows])
         index = np.pad(index, (0, rounded_up(len(index)) - len(index)))
         return self._held.index_select(0, torch.from_numpy(index).to(self.device))
 
@@ -89,14 +78,13 @@ class TokenSet:
         """Centring must come before any rounding, or a feature with a large mean would lose its detail."""
         return self.dtype if x.dtype == self.dtype else torch.float32
 
-    def _load(self, rows: np.ndarray, lengths: np.ndarray) -> Tensor:
-        ends = lengths.cumsum()
-        total, cursor = int(ends[-1]), ends - lengths
+    def _load(self, rows: np.ndarray) -> Tensor:
+        ends = self.lengths[rows].cumsum()
+        total, cursor = int(ends[-1]), ends - self.lengths[rows]
         x = torch.empty(rounded_up(total), self.width, dtype=self.dtype, device=self.device)
         for at, piece in self.store.select([self.store.rows[row] for row in rows]).stream():
-            if len(given := piece[: ends[at] - cursor[at]].to(self.device, self._exact(piece))):
-                self._scaler(given, out=x[cursor[at] : cursor[at] + len(given)])
-                cursor[at] += len(given)
+            self._scaler(piece.to(self.device, self._exact(piece)), out=x[cursor[at] : cursor[at] + len(piece)])
+            cursor[at] += len(piece)
         x[total:] = 0
         return x
 
