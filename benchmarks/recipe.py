@@ -20,6 +20,7 @@ WEIGHTS = metrics.ErrorWeights()
 VARIANTS = {
     "default": {},
     "best seed, no ensemble": {"recipe_options": {"ensemble": 0}},
+    "no token loss": {"recipe_options": {"token_loss": 0}},
     "half the steps": {"recipe_options": {"fewest_steps": 300}},
     "no dropout": {"recipe_options": {"dropout": 0}},
     "window 10": {"arch_options": {"window": 10}},

@@ -19,7 +19,10 @@ def shifted_rows(data, filler, split, documents, characters, seed=0):
     The model is causal, so the cut changes no activation before it.
     """
     rng = random.Random(seed)
-    short = [row for row in read_rows(data) if row.split == split and len(row.messages) == 1 and len(row.text) < 1500]
+    rows = read_rows(data)
+    # A request from a set that training never saw would be a second shift.
+    trained = {row.dataset for row in rows if row.split == "train"}
+    short = [row for row in rows if row.split == split and row.dataset in trained and len(row.messages) == 1]
     positives = [row for row in short if row.label]
     benign = [row for row in short if row.kind == "benign"]
     for path in sorted(Path(filler).glob("*.txt")):

@@ -10,6 +10,7 @@ from probeline.architectures import build
 from probeline.ragged import Segments
 from probeline.training import descent, tokenset
 from probeline.training.batches import batches
+from probeline.training.loss import loss
 from probeline.training.recipes import FAST, PAPER, ROBUST
 from probeline.training.tokenset import TokenSet, fit_scaler
 from tests.training.made import WIDTH, needle_store
@@ -64,6 +65,21 @@ def test_reading_a_long_row_twice_gives_the_plain_gradient(arch, memory, store, 
 def test_streaming_from_disk_trains_the_same_probe(tiny_store):
     store, recipe = Store.open(tiny_store), replace(ROBUST, epochs=1, fewest_steps=0)
     assert_alike(trained(store, recipe, memory=0), trained(store, recipe), store)
+
+
+@pytest.mark.parametrize("scale", [1, 3000])
+def test_the_token_loss_equals_its_definition_row_by_row(scale):
+    network, lengths, labels = build("rolling", [0], WIDTH), [3, 25, 1], torch.tensor([1.0, 0, 1])
+    x = scale * torch.randn(29, WIDTH, generator=torch.Generator().manual_seed(0))
+    wanted = 0
+    for row, label in zip(x.split(lengths), labels, strict=True):
+        logits = (network.active.local(network.token_scores(row)).sum(-1) + network.bias)[:, 0]
+        each = binary_cross_entropy_with_logits(logits, label.expand_as(logits), reduction="none")
+        wanted += logits.softmax(0) @ each
+    both, one = (loss(network, network.token_scores(x), Segments.of(lengths), labels, each) for each in (ROBUST, FAST))
+    torch.testing.assert_close(both - one, ROBUST.token_loss * wanted, atol=1e-3, rtol=1e-3)
+    both.backward()
+    assert all(each.grad.isfinite().all() for each in network.parameters())
 
 
 def test_an_epoch_holds_each_row_once_with_the_sets_in_proportion(store):

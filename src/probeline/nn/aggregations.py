@@ -27,8 +27,8 @@ class Aggregation(ABC):
     def running(self, scores: Tensor, state: State | None = None) -> Tensor:
         """For the next scores of one row, the value after each token: `[tokens, seeds, heads]`."""
 
-    def local(self, scores: Tensor, state: State | None = None) -> Tensor:
-        """For the next scores of one row, what each token offers the pool: `[tokens, seeds, heads]`."""
+    def local(self, scores: Tensor, state: State | None = None, rows: Segments | None = None) -> Tensor:
+        """For the next scores of one row, or of `rows`, what each token offers the pool: `[tokens, seeds, heads]`."""
         return scores.chunk(2, dim=-1)[1] if self.weighted else scores
 
     def value(self, state: State) -> Tensor:

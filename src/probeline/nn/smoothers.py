@@ -23,8 +23,8 @@ class EmaMax(Max):
         average = self._average(scores, rows, state)
         return *Max().update(average, rows, state), average[rows.ends - 1]
 
-    def local(self, scores: Tensor, state: State | None = None) -> Tensor:
-        return self._average(scores, Segments.of([len(scores)], scores.device), state)
+    def local(self, scores: Tensor, state: State | None = None, rows: Segments | None = None) -> Tensor:
+        return self._average(scores, rows or Segments.of([len(scores)], scores.device), state)
 
     def _average(self, scores: Tensor, rows: Segments, state: State | None) -> Tensor:
         keep = 1 - self.alpha
@@ -56,8 +56,8 @@ class RollingMax(Max):
         tail = spaced.detach()[:, first[rows.ends - 1, None] + steps[1:]]
         return higher(peak, state), tail.movedim(0, 1)
 
-    def local(self, scores: Tensor, state: State | None = None) -> Tensor:
-        spaced, first = self._spaced(scores, Segments.of([len(scores)], scores.device), state)
+    def local(self, scores: Tensor, state: State | None = None, rows: Segments | None = None) -> Tensor:
+        spaced, first = self._spaced(scores, rows or Segments.of([len(scores)], scores.device), state)
         return self._means(spaced, first)
 
     def _spaced(self, scores: Tensor, rows: Segments, state: State | None) -> tuple[Tensor, Tensor]:

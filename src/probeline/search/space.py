@@ -61,6 +61,7 @@ def _ranges(kinds: Any) -> dict[str, Any]:
         "epochs": whole(2, 8),
         "batch_rows": whole(16, 64, step=16),
         "dropout": real(0, 0.6, step=0.05),
+        "token_loss": real(0, 3, step=0.25),
     }
 
 
@@ -75,7 +76,7 @@ def _candidate(number: int, drawn: dict[str, Any]) -> Candidate:
     network = build(drawn["arch"], [0], 1)
     short = {name: float(f"{value:.3g}") if isinstance(value, float) else value for name, value in drawn.items()}
     options = {name: short[name] for name in network.options if name in short}
-    names = ("learning_rate", "weight_decay", "epochs", "batch_rows", "dropout")
+    names = ("learning_rate", "weight_decay", "epochs", "batch_rows", "dropout", "token_loss")
     recipe = {} if network.linear else {name: short[name] for name in names}
     choices = {name: drawn[name] for name in ("arch", *options, *recipe)}
     return Candidate(number=number, arch=drawn["arch"], arch_options=options, recipe_options=recipe, choices=choices)

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.optim.adamw import adamw
 
 from probeline.architectures import Architecture
@@ -16,6 +16,7 @@ from probeline.hardware import rounded_up
 from probeline.jobs import runs
 from probeline.ragged import Segments
 from probeline.training.batches import batches, count_steps, read_ahead
+from probeline.training.loss import loss
 from probeline.training.recipes import Recipe
 from probeline.training.tokenset import TokenSet
 
@@ -72,9 +73,9 @@ def descend(
     done = 0
     for part, x in (read_ahead if tokens.streamed else map)(load, parts):
         if x is None:
-            _long_row_gradient(network, tokens, part, budget, dropout)
+            _long_row_gradient(network, tokens, part, recipe, budget, dropout)
         else:
-            _backward(network, network.token_scores(dropout(x, dropout.draw())), tokens, part)
+            _backward(network, network.token_scores(dropout(x, dropout.draw())), tokens, part, recipe)
         if part.ends_step:
             if isinstance(penalty := network.penalty(), Tensor):
                 penalty.backward()
@@ -94,20 +95,21 @@ def _parts(steps: Iterator[np.ndarray], lengths: np.ndarray, budget: int) -> Ite
             yield Part(run, 1 / len(rows), at == len(parts), is_long)
 
 
-def _backward(network: Architecture, scores: Tensor, tokens: TokenSet, part: Part) -> None:
+def _backward(network: Architecture, scores: Tensor, tokens: TokenSet, part: Part, recipe: Recipe) -> None:
     rows = Segments.of(tokens.lengths[part.rows], tokens.device)
-    logits = network.logits(network.active.update(scores[: rows.tokens], rows))
-    labels = tokens.labels[part.rows, None].expand_as(logits)
-    (binary_cross_entropy_with_logits(logits, labels, reduction="sum") * part.share).backward()
+    (loss(network, scores[: rows.tokens], rows, tokens.labels[part.rows], recipe) * part.share).backward()
 
 
-def _long_row_gradient(network: Architecture, tokens: TokenSet, part: Part, size: int, dropout: Dropout) -> None:
+def _long_row_gradient(
+    network: Architecture, tokens: TokenSet, part: Part, recipe: Recipe, size: int, dropout: Dropout
+) -> None:
     # One mask row serves every token here, so that both readings see the same input.
     row = int(part.rows[0])
     mask = dropout(torch.ones(1, tokens.width, dtype=tokens.dtype, device=tokens.device), dropout.draw())
     with torch.no_grad():
         scores = torch.cat([network.token_scores(x.mul_(mask))[: len(at)] for at, x in tokens.chunks(row, size)])
-    _backward(network, scores.requires_grad_(), tokens, part)
+    # The token loss stands in for long rows, and would make every token of this one need a second reading.
+    _backward(network, scores.requires_grad_(), tokens, part, replace(recipe, token_loss=0))
     assert scores.grad is not None
     for at, x in tokens.chunks(row, size, only=scores.grad.flatten(1).any(1)):
         network.token_scores(x.mul_(mask))[: len(at)].backward(scores.grad[at])

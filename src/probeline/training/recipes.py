@@ -8,6 +8,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from probeline.errors import ProbelineError
 from probeline.settings import Training
 
+Weight = Annotated[float, Field(ge=0, le=100)]
 Count = Annotated[int, Field(ge=0, le=1_000_000)]
 
 
@@ -15,7 +16,7 @@ Count = Annotated[int, Field(ge=0, le=1_000_000)]
 class Recipe:
     seeds: int
     learning_rate: Annotated[float, Field(gt=0, le=1)]
-    weight_decay: Annotated[float, Field(ge=0, le=100)]
+    weight_decay: Weight
     epochs: Annotated[Count, Field(gt=0)]
     batch_rows: Annotated[int, Field(gt=0)] | None
     """None is the full batch."""
@@ -30,6 +31,8 @@ class Recipe:
     """Score with the mean of all seeds, not with the best one."""
     slim: bool = False
     """Use the architecture's `slim` options, so that the ensemble costs about as much as one full network."""
+    token_loss: Weight = 0.0
+    """The weight of a loss on single windows, where the aggregation keeps a peak."""
     long_rows: Count = 0
     """How many long training rows to stitch from the short ones."""
 
@@ -45,7 +48,7 @@ FAST = Recipe(
     dropout=0.3,
     exact_linear=True,
 )
-ROBUST = replace(FAST, fewest_steps=600, ensemble=True, slim=True)
+ROBUST = replace(FAST, fewest_steps=600, ensemble=True, slim=True, token_loss=1.5)
 PAPER = Recipe(seeds=100, learning_rate=1e-4, weight_decay=3e-3, epochs=1000, batch_rows=None)
 RECIPES = {"robust": ROBUST, "fast": FAST, "paper": PAPER}
 
