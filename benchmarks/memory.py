@@ -1,5 +1,6 @@
 """Work that must stay linear in time and flat in memory: very long rows, large stores and streamed training."""
 
+import os
 import shutil
 import threading
 from dataclasses import replace
@@ -51,11 +52,12 @@ def written(rows, length, width):
     )
     with writing(folder, Source(model=None, layers=(0,)), made) as shards:
         shards.write(pieces)
+    os.sync()  # The clock must not start while the system still writes.
     return probeline.Store.open(folder)
 
 
 def scoring():
-    for rows, length, width in ((1, 100_000, 4096), (1, 1_000_000, 4096), (7900, 200, 576), (79_000, 200, 576)):
+    for rows, length, width in ((1, 100_000, 4096), (1, 1_000_000, 4096), (7900, 100, 576), (79_000, 100, 576)):
         probe = probeline.train(generated(width, "short", 4000), recipe="fast", recipe_options=BRIEF)
         took, peak = watched(partial(probeline.score, probe, written(rows, length, width)))
         yield f"{rows:,} of {length:,} tokens", f"{width:,}", f"{took:.1f}", f"{1e6 * took / rows / length:.1f}", peak

@@ -11,11 +11,12 @@ import statistics
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -24,6 +25,8 @@ from transformers import AutoModelForCausalLM
 import probeline
 from probeline.demo.rows import demo_rows
 from probeline.monitor import Span, Track, Verdict, Watch
+from probeline.monitor.decoding import Decoding
+from probeline.monitor.taps import Taps
 from probeline.serving.server import Server
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -69,6 +72,24 @@ def in_turns(*runs):
         return list(pool.map(timed, range(2)))
 
 
+@contextmanager
+def own_time():
+    """Lists the CPU time of each call of the monitor's hook and of its stopping criterion."""
+    spent = []
+
+    def timed(owner, name):
+        def call(*args, method=getattr(owner, name), **kwargs):  # noqa: B008
+            start = time.thread_time()
+            result = method(*args, **kwargs)
+            spent.append(time.thread_time() - start)
+            return result
+
+        return patch.object(owner, name, call)
+
+    with timed(Taps, "_output"), timed(Decoding, "__call__"):
+        yield spent
+
+
 def generation(probe, texts):
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=getattr(torch, probe.record.source.dtype))
     # The same weights in other modules, so that the plain run meets no hook.
@@ -81,11 +102,13 @@ def generation(probe, texts):
         runs = partial(unwatched, texts[:batch]), partial(on_responses.generate, texts[:batch])
         for run in runs:
             run(max_new_tokens=18, min_new_tokens=18)
-        without, watched = in_turns(*runs)
+        # Each side runs on each of the two threads, whose memory is laid out differently.
+        with own_time() as spent:
+            without, watched = np.mean([in_turns(*runs[::order])[::order] for order in (1, -1)], 0)
         yield (
             f"per token, batch {batch}",
             *(f"{1000 * each / TOKENS:.2f} ms" for each in (without, watched)),
-            f"{watched / without - 1:+.2%}",
+            f"{watched / without - 1:+.2%} ({sum(spent) / 2 / without:.2%} in the monitor's code)",
             "under 1%",
         )
 

@@ -38,6 +38,12 @@ def peer_logits(peer, store):
         return peer.predict_logits(for_probelab(store)[0]).float().cpu().numpy()
 
 
+def one_fit(store, **options):
+    made, test = [], split(store, "test")
+    took = seconds(lambda: made.append(probeline.train(store, **options)))
+    return took, error(logits(made[0], test), test, made[0].threshold)
+
+
 def whole_fits(store):
     train, validation, test = (split(store, name) for name in ("train", "validation", "test"))
     given, times, errors = for_probelab(train), [], []
@@ -48,13 +54,15 @@ def whole_fits(store):
         cut, _ = metrics.best_threshold(peer_logits(peer, validation), thresholds.labels_of(validation.rows), costs)
         errors.append(error(peer_logits(peer, test), test, cut))
     yield "probelab, one default fit (mean of 3)", f"{np.mean(times):.1f}", "1x", f"{np.mean(errors):.2%}"
-    for recipe, seeds in (("fast", 20), ("fast", 4), ("robust", 4)):
-        made = []
-        took = seconds(lambda: made.append(probeline.train(store, recipe=recipe, seeds=seeds)))  # noqa: B023
-        ratio = f"{np.mean(times) * seeds / took:.1f}x"
-        wrong = error(logits(made[0], test), test, made[0].threshold)
-        yield f"{recipe}, {seeds} seeds", f"{took:.1f}", ratio, f"{wrong:.2%}"
-        if seeds == 20:
+    for recipe, seeds in (("fast", 20), ("robust", 4)):
+        took, wrong = np.mean([one_fit(store, recipe=recipe, seeds=seeds, seed=seed) for seed in range(3)], 0)
+        yield (
+            f"{recipe}, {seeds} seeds (mean of 3)",
+            f"{took:.1f}",
+            f"{np.mean(times) * seeds / took:.1f}x",
+            f"{wrong:.2%}",
+        )
+        if recipe == "fast":
             fast = took * 100 / seeds
     tokens = TokenSet(train, fit_scaler(train), DEVICE)
     network = build("rolling", range(10), tokens.width).to(DEVICE)
@@ -66,8 +74,8 @@ def epoch(name, store, arch):
     given, tokens = for_probelab(store), TokenSet(store, fit_scaler(store), DEVICE)
     network = build(arch, [0], tokens.width, {"hidden": HIDDEN}).to(DEVICE)
     # probelab trains on four fifths of the rows, and only scores the rest. So its time is, if anything, too short.
-    theirs = seconds(lambda: PEERS[arch](n_epochs=1, seed=0).fit(*given), 2)
-    ours = seconds(lambda: descend(network, tokens, ONE_EPOCH, 0), 2)
+    theirs = seconds(lambda: PEERS[arch](n_epochs=1, seed=0).fit(*given), 4)
+    ours = seconds(lambda: descend(network, tokens, ONE_EPOCH, 0), 4)
     least = 4 * store.lengths.sum() * tokens.width * HIDDEN / limit()
     return arch, name, f"{theirs:.2f}", f"{ours:.2f}", f"{theirs / ours:.1f}x", f"{least / ours:.0%}"
 
