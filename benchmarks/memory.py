@@ -59,8 +59,11 @@ def written(rows, length, width):
 def scoring():
     for rows, length, width in ((1, 100_000, 4096), (1, 1_000_000, 4096), (7900, 100, 576), (79_000, 100, 576)):
         probe = probeline.train(generated(width, "short", 4000), recipe="fast", recipe_options=BRIEF)
-        took, peak = watched(partial(probeline.score, probe, written(rows, length, width)))
-        yield f"{rows:,} of {length:,} tokens", f"{width:,}", f"{took:.1f}", f"{1e6 * took / rows / length:.1f}", peak
+        folder = written(rows, length, width).shards.folder.parent
+        # The first reading may wait for the disk, and the second finds the system's cache filled.
+        (first, peak), (took, _) = (watched(partial(probeline.score, probe, folder)) for _ in range(2))
+        times = f"{first:.1f}", f"{took:.1f}", f"{1e6 * took / rows / length:.1f}"
+        yield f"{rows:,} of {length:,} tokens", f"{width:,}", *times, peak
 
 
 def training():
@@ -78,7 +81,7 @@ def training():
 
 def main():
     figures = ["seconds", "µs a token", "MB above idle"]
-    table("Scoring large stores", ["rows", "width", *figures], scoring())
+    table("Scoring large stores", ["rows", "width", "first reading, s", *figures], scoring())
     table("One epoch at width 576, loading included", ["rows", "activations", *figures], training())
 
 

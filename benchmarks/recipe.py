@@ -19,7 +19,7 @@ RUNS = 5
 WEIGHTS = metrics.ErrorWeights()
 VARIANTS = {
     "default": {},
-    "best seed, no ensemble": {"recipe_options": {"ensemble": 0}},
+    "best seed, no ensemble": {"recipe_options": {"members": 1}},
     "no token loss": {"recipe_options": {"token_loss": 0}},
     "half the steps": {"recipe_options": {"fewest_steps": 300}},
     "no dropout": {"recipe_options": {"dropout": 0}},

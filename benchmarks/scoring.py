@@ -10,6 +10,8 @@ from probelab import probes
 
 import probeline
 from benchmarks.common import SCRATCH, for_probelab, generated, limit, seconds, table
+from probeline.architectures.rolling import Rolling
+from probeline.training.recipes import FAST
 
 CASES = [(width, shape, 100_000_000 // width) for width in (576, 4096, 8192) for shape in ("short", "long", "mixed")]
 BRIEF = {"epochs": 1, "fewest_steps": 0}
@@ -21,13 +23,13 @@ def compared(width, shape, tokens):
     count = store.lengths.sum()
     with torch.no_grad():
         theirs = seconds(partial(peer.predict_logits, given), 2)
-    one, default = (
+    fast, default = (
         seconds(partial(probeline.score, probeline.train(small, recipe=recipe, recipe_options=BRIEF), store), 3)
         for recipe in ("fast", "robust")
     )
-    rates = (f"{count / each:,.0f}" for each in (theirs, one))
-    share = 2 * count * width * 100 / limit() / one
-    return f"{width:,}", shape, *rates, f"{theirs / one:.1f}x", f"{share:.0%}", f"{theirs / default:.1f}x"
+    rates = (f"{count / each:,.0f}" for each in (theirs, fast))
+    share = 2 * count * width * FAST.members * Rolling.slim["hidden"] / limit() / fast
+    return f"{width:,}", shape, *rates, f"{theirs / fast:.1f}x", f"{share:.0%}", f"{theirs / default:.1f}x"
 
 
 def starts():
@@ -44,7 +46,7 @@ def starts():
 
 
 def main():
-    header = ["width", "rows", "probelab", "probeline, one seed", "ratio", "of the limit", "ratio, default ensemble"]
+    header = ["width", "rows", "probelab", "`fast`", "ratio", "of the limit", "ratio, default"]
     table("Scoring, in tokens a second", header, (compared(*case) for case in CASES))
     table("Starting", ["command", "seconds"], starts())
 

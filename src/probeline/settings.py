@@ -56,7 +56,7 @@ class Training:
     arch_options: dict[str, float] | None = None
     """The architecture's own options, as in --arch-options.heads 20."""
     recipe: Literal["robust", "fast", "paper"] = "robust"
-    """How to fit. robust is an ensemble whose threshold holds on long input. fast and paper keep their best seed."""
+    """How to fit. robust averages all its seeds, fast its best two, and paper keeps its best one."""
     recipe_options: dict[str, float] | None = None
     """Changes to the recipe, as in --recipe-options.epochs 8."""
     seed: int = 0

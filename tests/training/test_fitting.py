@@ -47,7 +47,7 @@ def test_fast_keeps_the_seed_with_the_lowest_validation_error(tmp_path):
     record = probeline.train(needle_store(tmp_path, strength=1.0), recipe="fast", seeds=12, recipe_options=BRIEF).record
     errors = [each.validation_error for each in record.seeds]
     assert len(errors) == 12 and max(errors) > min(errors)
-    assert [errors[at] for at in record.members] == pytest.approx([min(errors)])
+    assert sorted(errors[at] for at in record.members) == pytest.approx(sorted(errors)[:2])
     assert record.validation_error == pytest.approx(min(errors))
 
 

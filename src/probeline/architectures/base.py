@@ -38,7 +38,7 @@ class Architecture(nn.Module):
     compared: ClassVar[bool] = True
     """Whether `compare` trains it."""
     slim: ClassVar[Mapping[str, Any]] = {}
-    """The options that differ in a member of the default recipe's ensemble."""
+    """The options that differ in a member of an ensemble."""
     aggregation: Aggregation
     swapped: Aggregation | None = None
     """The aggregation that scores, where it is not the one that trains."""

@@ -29,7 +29,7 @@ def plan_validation(rows: Sequence[Row], settings: Training) -> tuple[list[Row],
     validation, recipe = [row for row in rows if row.split == "validation"], recipe_for(settings)
     if settings.max_fpr is None:
         return validation, []
-    if settings.pick_layer or (recipe.seeds > 1 and not recipe.ensemble):
+    if settings.pick_layer or recipe.seeds > recipe.members:
         return thresholds.set_aside(validation, settings.max_fpr)
     return validation, thresholds.calibration_rows(validation, settings.max_fpr)
 
@@ -126,8 +126,8 @@ def _choose(
     ]
     # Separable validation rows tie many seeds at one error. The loss then tells them apart.
     losses = costs @ np.logaddexp(0, np.where(labels[:, None], -logits, logits))
-    best = min(range(len(seeds)), key=lambda at: (round(results[at].validation_error, 12), losses[at]))
-    members = tuple(range(len(seeds))) if recipe_for(settings).ensemble else (best,)
+    ranked = sorted(range(len(seeds)), key=lambda at: (round(results[at].validation_error, 12), losses[at]))
+    members = tuple(sorted(ranked[: recipe_for(settings).members]))
     threshold, error = metrics.best_threshold(logits[:, members].mean(1), labels, costs)
     return _with(probe, seeds=tuple(results), members=members, threshold=threshold, validation_error=error)
 

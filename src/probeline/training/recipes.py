@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field, TypeAdapter, ValidationError
 
 from probeline.errors import ProbelineError
-from probeline.settings import Training
+from probeline.settings import MOST_SEEDS, Training
 
 Weight = Annotated[float, Field(ge=0, le=100)]
 Count = Annotated[int, Field(ge=0, le=1_000_000)]
@@ -27,8 +27,8 @@ class Recipe:
     """The share of input values that each step zeroes."""
     exact_linear: bool = False
     """Solve linear architectures to convergence, where gradient steps would underfit."""
-    ensemble: bool = False
-    """Score with the mean of all seeds, not with the best one."""
+    members: Annotated[Count, Field(gt=0)] = 1
+    """The probe's logit is the mean of this many seeds, the best on validation rows."""
     slim: bool = False
     """Use the architecture's `slim` options, so that the ensemble costs about as much as one full network."""
     token_loss: Weight = 0.0
@@ -47,8 +47,10 @@ FAST = Recipe(
     one_cycle=True,
     dropout=0.3,
     exact_linear=True,
+    members=2,
+    slim=True,
 )
-ROBUST = replace(FAST, fewest_steps=600, ensemble=True, slim=True, token_loss=1.5)
+ROBUST = replace(FAST, fewest_steps=600, members=MOST_SEEDS, token_loss=1.5)
 PAPER = Recipe(seeds=100, learning_rate=1e-4, weight_decay=3e-3, epochs=1000, batch_rows=None)
 RECIPES = {"robust": ROBUST, "fast": FAST, "paper": PAPER}
 
