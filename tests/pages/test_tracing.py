@@ -9,7 +9,7 @@ LABELS = np.arange(40) % 2
 ARRAYS = (np.random.default_rng(0).normal(size=(40, 12, 8)) + LABELS[:, None, None]).astype("float32")
 
 
-@pytest.mark.parametrize(("arch", "length"), [("rolling", 10), ("multimax", 1), ("ema", 1), ("attention", 0)])
+@pytest.mark.parametrize(("arch", "length"), [("rolling", 5), ("multimax", 1), ("ema", 1), ("attention", 0)])
 def test_winners_are_where_each_head_peaks_across_chunks(arch, length):
     probe = probeline.train(ARRAYS, LABELS, arch=arch, seeds=1, recipe="fast")
     row = torch.randn(9000, 8, generator=torch.Generator().manual_seed(0))
