@@ -69,7 +69,16 @@ def test_in_a_network_namespace():
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }
-        command = [*unshare, sys.executable, "-m", "pytest", "-q", "--tb=short", f"{__file__}::TestCluster"]
+        command = [
+            *unshare,
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "--capture=sys",
+            "--tb=short",
+            f"{__file__}::TestCluster",
+        ]
         done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True, timeout=1200)
     assert done.returncode == 0, done.stdout + done.stderr
 
