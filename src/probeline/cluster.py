@@ -1,8 +1,10 @@
 """Running jobs on a Ray cluster."""
 
 import socket
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -11,6 +13,8 @@ from probeline.jobs import Mapper
 
 RETRIES = 3
 PATIENCE_SECONDS = 5
+AHEAD = 8
+"""Jobs submitted for each worker. After an error they run out: cancelling a task can crash the driver."""
 _held: dict[str, Callable[[Any], Any]] = {}
 """On a worker: the function of the current work, kept so that its model or tokens load once."""
 
@@ -53,19 +57,19 @@ def _map(ray: Any, function: Callable[[Any], Any], jobs: Sequence[Any]) -> Itera
     task = ray.remote(max_retries=RETRIES, max_calls=0, num_cpus=needs["CPU"], num_gpus=int(gpus))(_call)
     # Packed here and unpacked in the job, so that a worker's refusal to open a store comes back as itself.
     shared = ray.put(ray.cloudpickle.dumps(function))
-    pending = [task.remote([shared], job) for job in jobs]
+    submitted = (task.remote([shared], job) for job in jobs)
+    pending = deque(islice(submitted, AHEAD * int(sum(node.get("GPU", 0) for node in nodes) or len(nodes))))
     try:
-        for result in pending:
+        while pending:
+            result = pending.popleft()
             while not ray.wait([result], timeout=PATIENCE_SECONDS)[0]:
                 _workers(ray, needs)
-            yield ray.get(result)
-    except (ray.exceptions.RayError, ProbelineError) as error:
-        for result in pending:
-            ray.cancel(result)
+            done = ray.get(result)
+            pending.extend(islice(submitted, 1))
+            yield done
+    except ray.exceptions.RayError as error:
         if isinstance(error, ray.exceptions.RayTaskError) and isinstance(error.cause, ProbelineError):
             raise ProbelineError(f"On a Ray worker: {error.cause}") from None
-        if isinstance(error, ProbelineError):
-            raise
         raise ProbelineError(f"A job failed on the Ray cluster. What was written is kept.\n{error}") from error
 
 
