@@ -36,7 +36,7 @@ def load_blocks(folder: Path, name: str, depth: int, dtype: torch.dtype, device_
         del find_blocks(self, text_config.num_hidden_layers)[depth:]
 
     short: Any = type(whole.__name__, (whole,), {"__init__": shortened, "__module__": whole.__module__})
-    with quiet(), loading("weights", name):
+    with _quiet(), loading("weights", name):
         model, report = short.from_pretrained(
             folder, config=config, dtype=dtype, device_map=device_map, output_loading_info=True
         )
@@ -48,7 +48,7 @@ def load_blocks(folder: Path, name: str, depth: int, dtype: torch.dtype, device_
 def load_whole(folder: Path, name: str, dtype: torch.dtype, device: str | None) -> Any:
     """The model with its head, to generate with."""
     place = pick_device(device)
-    with quiet(), loading("weights", name):
+    with _quiet(), loading("weights", name):
         loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             folder,
             dtype=dtype,
@@ -63,7 +63,7 @@ def load_whole(folder: Path, name: str, dtype: torch.dtype, device: str | None) 
 
 
 def load_tokenizer(folder: Path, name: str) -> Any:
-    with quiet(), loading("tokenizer", name):
+    with _quiet(), loading("tokenizer", name):
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     if not hasattr(tokenizer, "backend_tokenizer") or not tokenizer.encode("a", add_special_tokens=False):
         raise ProbelineError(f"{name} needs a tokenizer.json, for the character offsets of its tokens.")
@@ -71,7 +71,7 @@ def load_tokenizer(folder: Path, name: str) -> Any:
 
 
 @contextmanager
-def quiet() -> Iterator[None]:
+def _quiet() -> Iterator[None]:
     """transformers would list every block that was left out on purpose."""
     logging = transformers.utils.logging
     level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()

@@ -23,9 +23,9 @@ def sources(trust: PathLike | None = None) -> dict[str, bytes]:
     return found
 
 
-def declared(trust: PathLike | None = None) -> list[str]:
+def declared() -> list[str]:
     """The architectures that the trusted files name. No code runs."""
-    return [name for path, code in sources(trust).items() for name in _names(path, code)]
+    return [name for path, code in sources().items() for name in _names(path, code)]
 
 
 def define(name: str, trust: PathLike | None = None) -> None:

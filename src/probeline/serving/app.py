@@ -9,11 +9,9 @@ from typing import Any
 import torch
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
-from transformers import AutoModelForCausalLM
 
 from probeline.activations.extractor import Extractor
-from probeline.activations.loading import quiet
-from probeline.activations.model_files import loading
+from probeline.activations.loading import load_whole
 from probeline.monitor import Monitor
 from probeline.probe import Probe
 from probeline.serving.completions import Completions
@@ -51,7 +49,8 @@ def make_app(
     if settings.no_chat:
         app.post("/v1/chat/completions")(_no_chat)
     else:
-        monitor = Monitor(_whole_model(extractor), for_chats(probe), shadow=settings.shadow)
+        whole = load_whole(extractor.folder, str(source.model), getattr(torch, str(source.dtype)), compute.device)
+        monitor = Monitor(whole, for_chats(probe), shadow=settings.shadow)
         generator = parts.enter_context(closing(Generator(monitor)))
         app.post("/v1/chat/completions")(
             Completions(name, settings.max_tokens, generator, referee.on_prompts, ledger).respond
@@ -74,14 +73,3 @@ def make_app(
 
 async def _no_chat() -> None:
     raise Refusal(404, "This server was started with --no-chat.")
-
-
-def _whole_model(extractor: Extractor) -> Any:
-    device = extractor.model.device
-    with quiet(), loading("weights", str(extractor.source.model)):
-        return AutoModelForCausalLM.from_pretrained(
-            extractor.folder,
-            dtype=getattr(torch, str(extractor.source.dtype)),
-            device_map="auto" if extractor.device is None and device.type == "cuda" else device,
-            trust_remote_code=False,
-        )
