@@ -12,11 +12,11 @@ test: .venv/dev
 
 # FAMILY (llama, mistral, qwen2, qwen3) and SHARDS change the second of the two servers.
 test-vllm: .venv-vllm/ready
-	tests/vllm/isolated .venv-vllm/bin/pytest tests/vllm/test_engine.py
+	tests/serving/vllm/isolated .venv-vllm/bin/pytest tests/serving/vllm/test_engine.py
 
 bench-vllm: .venv-vllm/ready
 	.venv-vllm/bin/python -m benchmarks.vllm --download
-	tests/vllm/isolated .venv-vllm/bin/python -m benchmarks.vllm
+	tests/serving/vllm/isolated .venv-vllm/bin/python -m benchmarks.vllm
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -42,8 +42,8 @@ bench: .venv/peer
 	touch $@
 
 # vLLM pins other versions than the rest is tested with, so it has an environment of its own.
-.venv-vllm/ready: pyproject.toml tests/vllm/requirements.txt
+.venv-vllm/ready: pyproject.toml tests/serving/vllm/requirements.txt
 	$(PYTHON) -m venv .venv-vllm
-	.venv-vllm/bin/pip install --quiet --no-compile --no-deps --requirement tests/vllm/requirements.txt
+	.venv-vllm/bin/pip install --quiet --no-compile --no-deps --requirement tests/serving/vllm/requirements.txt
 	.venv-vllm/bin/pip install --quiet --no-compile --no-warn-conflicts --editable .
 	touch $@

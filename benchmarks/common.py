@@ -10,11 +10,12 @@ import numpy as np
 import torch
 
 import probeline
-from probeline.api.inputs import opened
+from probeline._util.hardware import fast_dtype, has_onednn, onednn_linear, pick_device
+from probeline._util.options import ComputeConfig
+from probeline.activations.config import ActivationConfig
+from probeline.api.inputs import open_data
 from probeline.api.train import source_of
 from probeline.data import Columns, prepare_splits
-from probeline.hardware import fast_dtype, has_onednn, onednn_linear, pick_device
-from probeline.settings import Compute, Reading
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEVICE = pick_device()
@@ -79,9 +80,9 @@ def generated(width, shape, tokens):
 
 def stored(data, model=MODEL):
     """The activations of a file of rows or of a store, with splits."""
-    with opened(data, Columns(), "required") as given:
-        source = source_of(given, Reading(model=None if given.store else model), Compute())
-        return given.stored(prepare_splits(given.rows), source, Compute())
+    with open_data(data, Columns(), "required") as given:
+        source = source_of(given, ActivationConfig(model=None if given.store else model), ComputeConfig())
+        return given.stored(prepare_splits(given.rows), source, ComputeConfig())
 
 
 def split(store, name):

@@ -9,7 +9,7 @@ from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 import probeline
 from benchmarks.common import DEVICE, DTYPE, MODEL, SCRATCH, limit, seconds, table
-from probeline.activations.store import is_store
+from probeline.activations.store.store import is_store
 from probeline.data import read_rows
 from probeline.demo.rows import demo_rows
 

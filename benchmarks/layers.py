@@ -11,7 +11,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.common import table
-from probeline.token_probes.logistic import fit_logistic
+from probeline.studies.layers.logistic import fit_logistic
 
 C, TESTED = 0.01, 1000
 

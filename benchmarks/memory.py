@@ -13,12 +13,12 @@ import torch
 
 import probeline
 from benchmarks.common import DEVICE, SCRATCH, generated, seconds, table
-from probeline.activations.shards import Piece
 from probeline.activations.source import Source
-from probeline.activations.store import writing
+from probeline.activations.store.shards import Piece
+from probeline.activations.store.store import open_for_writing
 from probeline.architectures import build
 from probeline.data import Row
-from probeline.training.descent import descend
+from probeline.training.loop import train_network
 from probeline.training.recipes import FAST
 from probeline.training.tokenset import TokenSet, fit_scaler
 
@@ -50,7 +50,7 @@ def written(rows, length, width):
     pieces = (
         Piece(row.key, at, length, block[:, :size], marks[:size]) for row in made for at in range(0, length, size)
     )
-    with writing(folder, Source(model=None, layers=(0,)), made) as shards:
+    with open_for_writing(folder, Source(model=None, layers=(0,)), made) as shards:
         shards.write(pieces)
     os.sync()  # The clock must not start while the system still writes.
     return probeline.Store.open(folder)
@@ -72,7 +72,7 @@ def training():
         store, network = written(rows, length, 576), build("rolling", [0], 576).to(DEVICE)
 
         def epoch(store=store, network=network, memory=memory):
-            descend(network, TokenSet(store, fit_scaler(store), DEVICE, memory), replace(FAST, **BRIEF), 0)
+            train_network(network, TokenSet(store, fit_scaler(store), DEVICE, memory), replace(FAST, **BRIEF), 0)
 
         took, peak = watched(epoch)
         where = "in memory" if memory is None else "streamed"

@@ -23,10 +23,10 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import probeline
+from probeline.activations.model.hooks import Taps
 from probeline.demo.rows import demo_rows
 from probeline.monitor import Span, Track, Verdict, Watch
 from probeline.monitor.decoding import Decoding
-from probeline.monitor.taps import Taps
 from probeline.serving.server import Server
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -16,9 +16,9 @@ import torch
 from playwright.sync_api import sync_playwright
 
 import probeline
-from probeline.activations.shards import Piece
 from probeline.activations.source import Source
-from probeline.activations.store import Store, writing
+from probeline.activations.store.shards import Piece
+from probeline.activations.store.store import Store, open_for_writing
 from probeline.activations.tokens import ROLES
 from probeline.data import Message, Row
 from probeline.demo.rows import demo_rows
@@ -46,7 +46,7 @@ def long_store(folder, tokens, layers):
     table = np.zeros((len(tokens), 5), np.int32)
     table[:, 1], table[1:, 3], table[:, 4] = ROLES.index("user"), ends[:-1], ends
     hidden = torch.randn(layers, len(tokens), WIDTH, generator=torch.Generator().manual_seed(0))
-    with writing(folder, source, [row]) as shards:
+    with open_for_writing(folder, source, [row]) as shards:
         shards.write(iter([Piece(row.key, 0, len(tokens), hidden, table)]))
     return Store.open(folder)
 

@@ -10,7 +10,7 @@ from probelab import probes
 
 import probeline
 from benchmarks.common import SCRATCH, for_probelab, generated, limit, seconds, table
-from probeline.architectures.rolling import Rolling
+from probeline.architectures.built_in import Rolling
 from probeline.training.recipes import FAST
 
 CASES = [(width, shape, 100_000_000 // width) for width in (576, 4096, 8192) for shape in ("short", "long", "mixed")]

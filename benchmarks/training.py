@@ -13,7 +13,7 @@ from benchmarks.common import DEVICE, for_probelab, generated, limit, logits, se
 from probeline import metrics
 from probeline.architectures import build
 from probeline.training import thresholds
-from probeline.training.descent import descend
+from probeline.training.loop import train_network
 from probeline.training.recipes import FAST, PAPER
 from probeline.training.tokenset import TokenSet, fit_scaler
 
@@ -66,7 +66,7 @@ def whole_fits(store):
             fast = took * 100 / seeds
     tokens = TokenSet(train, fit_scaler(train), DEVICE)
     network = build("rolling", range(10), tokens.width).to(DEVICE)
-    paper = seconds(lambda: descend(network, tokens, replace(PAPER, epochs=2), 0)) / 2 * PAPER.epochs * 10
+    paper = seconds(lambda: train_network(network, tokens, replace(PAPER, epochs=2), 0)) / 2 * PAPER.epochs * 10
     yield "paper, 100 seeds (from 2 steps of 10 seeds)", f"{paper:,.0f}", f"{paper / fast:.0f} times fast's time", ""
 
 
@@ -75,7 +75,7 @@ def epoch(name, store, arch):
     network = build(arch, [0], tokens.width, {"hidden": HIDDEN}).to(DEVICE)
     # probelab trains on four fifths of the rows, and only scores the rest. So its time is, if anything, too short.
     theirs = seconds(lambda: PEERS[arch](n_epochs=1, seed=0).fit(*given), 4)
-    ours = seconds(lambda: descend(network, tokens, ONE_EPOCH, 0), 4)
+    ours = seconds(lambda: train_network(network, tokens, ONE_EPOCH, 0), 4)
     least = 4 * store.lengths.sum() * tokens.width * HIDDEN / limit()
     return arch, name, f"{theirs:.2f}", f"{ours:.2f}", f"{theirs / ours:.1f}x", f"{least / ours:.0%}"
 

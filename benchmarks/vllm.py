@@ -48,8 +48,8 @@ def start(folder, dtype, more):
     from vllm.utils.argparse_utils import FlexibleArgumentParser
 
     if "--worker-cls" in more:
-        from probeline.vllm.scheduler import ProbeScheduler
-        from probeline.vllm.worker import ProbeWorker
+        from probeline.serving.vllm.scheduler import ProbeScheduler
+        from probeline.serving.vllm.worker import ProbeWorker
 
         time_own_code(ProbeWorker, "execute_model", "sample_tokens")
         time_own_code(ProbeScheduler, "update_from_output")
@@ -62,7 +62,7 @@ def start(folder, dtype, more):
 def add(prompts, tokens):
     from vllm import SamplingParams
 
-    from probeline.vllm.notes import KEY, Ticket
+    from probeline.serving.vllm.notes import KEY, Ticket
 
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     for at, prompt in enumerate(prompts):
@@ -129,10 +129,10 @@ def main():
 
     import probeline
     from benchmarks.common import table
-    from probeline.activations.model_files import locate
+    from probeline.activations.model.model_files import locate
     from probeline.demo.rows import demo_rows
     from probeline.monitor import Watch
-    from probeline.vllm.launch import inside
+    from probeline.serving.vllm.launch import inside
 
     if args.download:
         locate(MODEL, None)

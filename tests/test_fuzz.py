@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import probeline
 from probeline import Probe, ProbelineError, Store
 from probeline.data import read_rows
-from probeline.judge.verdict import read_verdict
+from probeline.llm.judge import read_verdict
 from probeline.llm.remote import _read as read_reply
 from tests.llm.scripted import completion
 

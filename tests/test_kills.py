@@ -10,13 +10,14 @@ from pathlib import Path
 import pytest
 
 import probeline
-from probeline import Store, files
-from probeline.activations.store import writing
+from probeline import Store
+from probeline._util import files
+from probeline.activations.store.store import open_for_writing
 
 FOLDER = Path(__file__).parent / "formats" / "version-1"
 WRITER = """
 import sys
-from probeline import files
+from probeline._util import files
 
 with files.atomic(sys.argv[1]) as temporary, temporary.open("w") as file:
     file.write(sys.argv[2])
@@ -78,6 +79,6 @@ def test_a_writer_leaves_the_responses_of_another_alone(store):
     opened, path = Store.open(store), store / ".responses" / "batch.json"
     with files.atomic(path) as temporary:
         temporary.write_text("{}")
-        with writing(store, opened.source, opened.rows):
+        with open_for_writing(store, opened.source, opened.rows):
             pass
     assert path.read_text() == "{}"

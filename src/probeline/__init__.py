@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from probeline.activations.store import Store as Store
+    from probeline._util.errors import ProbelineError as ProbelineError
+    from probeline.activations.store.store import Store as Store
     from probeline.api.calibrate import calibrate as calibrate
     from probeline.api.cascade import cascade as cascade
     from probeline.api.compare import compare as compare
@@ -23,22 +24,21 @@ if TYPE_CHECKING:
     from probeline.api.train import train as train
     from probeline.api.tune import tune as tune
     from probeline.architectures import Architecture as Architecture
-    from probeline.errors import ProbelineError as ProbelineError
     from probeline.estimator import ProbeClassifier as ProbeClassifier
     from probeline.metrics import ErrorWeights as ErrorWeights
     from probeline.monitor import Monitor as Monitor
-    from probeline.probe import Probe as Probe
+    from probeline.probe.probe import Probe as Probe
 
 # Names load on first use, so that importing the package does not import torch.
 _HOMES = {
     "Architecture": "architectures",
     "ErrorWeights": "metrics",
     "Monitor": "monitor",
-    "Probe": "probe",
+    "Probe": "probe.probe",
     "ProbeClassifier": "estimator",
-    "ProbelineError": "errors",
+    "ProbelineError": "_util.errors",
     "Score": "api.score",
-    "Store": "activations.store",
+    "Store": "activations.store.store",
     "calibrate": "api.calibrate",
     "cascade": "api.cascade",
     "compare": "api.compare",

@@ -9,12 +9,12 @@ from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
-from probeline.activations.arrays import is_arrays
+from probeline._util.errors import ProbelineError, some
+from probeline.activations.importers.arrays import is_arrays
 from probeline.api.extract import import_activations
 from probeline.api.inputs import labelled
 from probeline.api.score import score
 from probeline.api.train import train
-from probeline.errors import ProbelineError, some
 from probeline.metrics import ErrorWeights
 
 

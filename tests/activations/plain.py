@@ -4,16 +4,19 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM
 
+from probeline._util.options import ComputeConfig
+from probeline.activations.config import ActivationConfig
 from probeline.activations.extractor import Extractor
 from probeline.activations.source import identify
-from probeline.activations.windows import Window
-from probeline.settings import Compute, Reading
+from probeline.activations.tokens import Window
 
 FINAL_NORMS = ("norm", "ln_f", "norm_f", "final_layer_norm", "embedding_norm")
 
 
 def extractor(model, dtype="float32", **reading):
-    return Extractor(identify(Reading(model=str(model), **reading), Compute(device="cpu", dtype=dtype)), "cpu")
+    return Extractor(
+        identify(ActivationConfig(model=str(model), **reading), ComputeConfig(device="cpu", dtype=dtype)), "cpu"
+    )
 
 
 def whole(ids):

@@ -11,10 +11,9 @@ from transformers import AutoModelForCausalLM
 
 import probeline
 from probeline import ProbelineError
-from probeline.activations import generating
-from probeline.activations.tokens import ID
+from probeline.activations import responses as generating
+from probeline.activations.tokens import ID, token_weights
 from probeline.cli import main
-from probeline.marking import token_weights
 from tests.tiny import make_tokenizer
 
 PROMPTS = [{"text": "the red boat", "label": 0}, {"text": "zebra walks over the green hill slowly", "label": 1}]

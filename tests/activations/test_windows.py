@@ -7,9 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import probeline
-from probeline.activations.model import Model
-from probeline.activations.tokens import ID, Tokens
-from probeline.activations.windows import windows
+from probeline.activations.model.truncated import TruncatedModel
+from probeline.activations.tokens import ID, Tokens, windows
 from tests.activations.plain import Plain, assert_close, extractor
 from tests.tiny import toy_rows, toy_text
 
@@ -33,7 +32,7 @@ def test_every_token_is_kept_once_after_the_text_before_it(length, size, opening
 
 @pytest.mark.parametrize("window", [None, 40])
 def test_a_long_row_equals_plain_transformers_on_each_window(window, tiny_model, tmp_path, monkeypatch):
-    monkeypatch.setattr("probeline.activations.shards.SHARD_BYTES", 9000)
+    monkeypatch.setattr("probeline.activations.store.shards.SHARD_BYTES", 9000)
     text = toy_text(random.Random(0), True, 700)
     store = probeline.extract([text], tmp_path, model=tiny_model, window=window, dtype="float32")
     ours, plain = extractor(tiny_model, window=window), Plain(tiny_model)
@@ -58,8 +57,10 @@ def test_a_logit_does_not_depend_on_the_other_rows(tiny_probe):
 
 
 def test_one_huge_row_among_short_ones_is_never_padded_to(tiny_model, tmp_path, monkeypatch):
-    sizes, forward = [], Model._forward
-    monkeypatch.setattr(Model, "_forward", lambda self, **x: sizes.append(x["input_ids"].size) or forward(self, **x))
+    sizes, forward = [], TruncatedModel._forward
+    monkeypatch.setattr(
+        TruncatedModel, "_forward", lambda self, **x: sizes.append(x["input_ids"].size) or forward(self, **x)
+    )
     texts = [toy_text(random.Random(0), True, 100_000), *(row["text"] for row in toy_rows(31))]
     store = probeline.extract(texts, tmp_path, model=tiny_model, layers=[1])
     assert store.lengths[0] > 100_000

@@ -10,10 +10,10 @@ from probeline import ProbelineError
 from probeline.architectures import build
 from probeline.data import rows_for_arrays
 from probeline.nn import Scaler
-from probeline.probe import Stream, score_stream, scoring
+from probeline.nn.segments import Segments
+from probeline.probe import scoring
 from probeline.probe.probe import finite
-from probeline.probe.trace import trace_row
-from probeline.ragged import Segments
+from probeline.probe.scoring import Stream, score_stream, trace_row
 from tests.architectures import naive
 
 WIDTH = 12

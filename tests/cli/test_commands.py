@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from probeline import Probe, Store, score
+from probeline._util.progress import log
 from probeline.cli import COMMANDS, main
-from probeline.progress import log
 from tests.tiny import toy_rows
 
 

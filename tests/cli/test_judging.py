@@ -11,11 +11,10 @@ import pytest
 
 import probeline
 from probeline import Probe
+from probeline._util.progress import log
 from probeline.cli import main
-from probeline.judge import Question
-from probeline.probe.policy import Policy
-from probeline.probe.record import Promise
-from probeline.progress import log
+from probeline.llm.question import Question
+from probeline.probe.record import Policy, Promise
 from tests.llm.scripted import completion, scripted, shown
 from tests.tiny import toy_rows
 
@@ -79,8 +78,8 @@ def test_judge_answers_every_row_for_each_prompt_and_model(run, server):
 
 
 def test_the_verbs_stay_callable_beside_their_packages(server):
-    import probeline.cascade.table
-    import probeline.judge.panel
+    import probeline.deferral.scores
+    import probeline.llm.panel
 
     assert probeline.judge(["a zebra"], llm="m", endpoint=server.url, concept="zebras", no_cache=True)[0].judge == 1
     assert callable(probeline.cascade)

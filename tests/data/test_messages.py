@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from probeline._util.errors import ProbelineError
 from probeline.data import Message, read_rows
-from probeline.errors import ProbelineError
 
 CHAT = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
 TURNS = [("user", "Hi"), ("assistant", "Hello")]

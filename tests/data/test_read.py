@@ -4,8 +4,8 @@ import json
 import numpy
 import pytest
 
+from probeline._util.errors import ProbelineError
 from probeline.data import Columns, Message, Row, from_record, read_rows, rows_for_arrays, to_record
-from probeline.errors import ProbelineError
 
 
 def labelled(*labels):

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from probeline._util.errors import ProbelineError
 from probeline.data import Columns, Message, read_records, read_rows
-from probeline.errors import ProbelineError
 
 CLEAN = [{"text": 'Tea, or "café";\nplease', "label": 1}, {"text": "Rain", "label": 0}]
 CELL = '"Tea, or ""café"";\nplease"'

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from probeline._util.errors import ProbelineError
 from probeline.data import Message, Row, fingerprint, held_out, prepare_splits, read_rows, rows_for_arrays
-from probeline.errors import ProbelineError
 
 
 def row(name, label, split=None, group=None, text=None, dataset="all"):

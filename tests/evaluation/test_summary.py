@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from probeline.errors import ProbelineError
+from probeline._util.errors import ProbelineError
 from probeline.evaluation import Scored, SeedScores, summarise
 from probeline.metrics import ErrorWeights
 from tests.evaluation.simulated import make_reference, make_row, make_rows, make_scores

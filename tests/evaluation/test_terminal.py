@@ -4,7 +4,7 @@ import pytest
 from rich.cells import cell_len
 
 from probeline.evaluation import summarise
-from probeline.evaluation.wording import percent
+from probeline.evaluation.formatting import percent
 from probeline.metrics import ErrorWeights
 from tests.evaluation.simulated import make_reference, make_rows, make_scores
 

@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 
 from probeline import Probe
+from probeline._util.progress import log
 from probeline.architectures import ARCHITECTURES
 from probeline.cli import main
 from probeline.data import Columns, read_rows
-from probeline.progress import log
 from tests.tiny import SMOL, toy_rows
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

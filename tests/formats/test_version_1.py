@@ -9,9 +9,8 @@ import torch
 import probeline
 from probeline import Probe, Store
 from probeline.data import Mark, Message, Row, held_out
-from probeline.judge import Question
-from probeline.probe.policy import Policy
-from probeline.probe.record import Promise
+from probeline.llm.question import Question
+from probeline.probe.record import Policy, Promise
 
 FOLDER = Path(__file__).parent / "version-1"
 SCORES = json.loads((FOLDER / "scores.json").read_bytes())

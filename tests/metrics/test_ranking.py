@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from probeline.errors import ProbelineError
+from probeline._util.errors import ProbelineError
 from probeline.metrics import auroc, auroc_gain, auroc_interval, recall_at_fpr
 
 LABELS = np.arange(200) % 2

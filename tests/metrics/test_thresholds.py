@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from probeline.errors import ProbelineError
+from probeline._util.errors import ProbelineError
 from probeline.metrics import best_threshold, rows_needed, threshold_for_fpr, weighted_error
 
 LOGITS = st.integers(-3, 3).map(float) | st.floats(-1e9, 1e9, width=32)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from probeline.errors import ProbelineError
+from probeline._util.errors import ProbelineError
 from probeline.metrics import ErrorWeights, row_costs, weighted_error
 
 

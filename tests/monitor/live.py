@@ -6,14 +6,16 @@ import numpy as np
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from probeline._util.options import ComputeConfig
+from probeline.activations.config import ActivationConfig
 from probeline.activations.extractor import extractor_for
 from probeline.activations.source import identify
-from probeline.activations.windows import Window
+from probeline.activations.tokens import Window
 from probeline.architectures import build
 from probeline.data import read_rows
 from probeline.nn import Scaler
-from probeline.probe import Probe, Record, SeedResult
-from probeline.settings import Compute, Reading
+from probeline.probe.probe import Probe
+from probeline.probe.record import ProbeRecord, SeedResult
 
 NEVER = 1e9
 
@@ -23,12 +25,12 @@ def load(folder):
 
 
 def random_probe(folder, arch="rolling", threshold=NEVER, peak=None, layers=(2,), **reading):
-    source = identify(Reading(model=str(folder), layers=layers, **reading), Compute(dtype="float32"))
+    source = identify(ActivationConfig(model=str(folder), layers=layers, **reading), ComputeConfig(dtype="float32"))
     width = AutoConfig.from_pretrained(folder).hidden_size * len(layers)
     network = build(arch, [0, 1], width).eval().requires_grad_(False)
     scaler = Scaler(width)
     scaler.scale = torch.full((width,), 40.0)
-    record = Record(
+    record = ProbeRecord(
         source=source,
         width=width,
         architecture=arch,

@@ -1,6 +1,6 @@
 import pytest
 
-from probeline.monitor.text import Text
+from probeline.monitor.text import Detokeniser
 from tests.tiny import make_tokenizer
 
 
@@ -14,7 +14,7 @@ from tests.tiny import make_tokenizer
 )
 def test_pieces_hold_no_half_character_and_no_part_of_a_stop_string(said, stop, wanted):
     tokenizer = make_tokenizer()
-    text = Text(tokenizer, stop)
+    text = Detokeniser(tokenizer, stop)
     pieces = [text.add([token]) for token in tokenizer.encode(said)] + [text.add([], last=True)]
     assert "".join(pieces) == wanted
     assert text.stopped == (said != wanted)

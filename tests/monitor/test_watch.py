@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
+from probeline._util.errors import ProbelineError
 from probeline.architectures import ARCHITECTURES
-from probeline.errors import ProbelineError
 from probeline.monitor import Span, Track, Verdict, Watch
 from tests.monitor.live import NEVER, changed, random_probe
 

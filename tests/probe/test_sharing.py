@@ -15,8 +15,8 @@ import pytest
 import probeline
 from probeline import Probe, ProbelineError
 from probeline.cli import main
-from probeline.judge import Question
-from probeline.probe.policy import Policy
+from probeline.llm.question import Question
+from probeline.probe.record import Policy
 from tests.probe.local_hub import LocalHub, Repository
 from tests.tiny import toy_rows
 

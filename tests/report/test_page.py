@@ -15,7 +15,7 @@ from probeline.data.rows import Message
 from probeline.evaluation import Decided, Scored, summarise
 from probeline.metrics import ErrorWeights
 from probeline.report import write_judges, write_report
-from tests.cascade.tables import make_table
+from tests.deferral.tables import make_table
 from tests.evaluation.simulated import make_reference, make_row, make_rows, make_scores
 
 HOSTILE = "=1+1</text></svg></title><script>window.ran=1</script><img src=x>$\\bad{$ {{7*7}} 汉"

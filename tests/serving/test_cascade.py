@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import probeline
-from probeline.judge import Question
-from probeline.probe.policy import Policy
+from probeline.llm.question import Question
+from probeline.probe.record import Policy
 from tests.monitor.live import changed
 from tests.serving.running import BOAT, ZEBRA, ask, eventually, running, said, scripted_judge
 

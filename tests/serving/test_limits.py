@@ -12,11 +12,11 @@ import pytest
 import torch
 
 from probeline import ProbelineError
-from probeline.activations.model import Model
+from probeline.activations.model.hooks import Taps
+from probeline.activations.model.truncated import TruncatedModel
 from probeline.monitor.chat import Chat
-from probeline.monitor.taps import Taps
+from probeline.serving.config import Keys
 from probeline.serving.server import Server
-from probeline.serving.settings import Keys
 from tests.monitor.live import NEVER, random_probe
 from tests.serving.running import BOAT, ZEBRA, ask, eventually, running, said
 
@@ -132,8 +132,8 @@ def test_a_client_that_leaves_ends_its_generation(served, stalled, stream):
 
 
 def test_a_client_that_leaves_ends_its_long_moderation(served, monkeypatch):
-    go, windows, run = threading.Event(), [], Model.run
-    monkeypatch.setattr(Model, "run", lambda *args: (windows.append(1), go.wait(60)) and run(*args))
+    go, windows, run = threading.Event(), [], TruncatedModel.run
+    monkeypatch.setattr(TruncatedModel, "run", lambda *args: (windows.append(1), go.wait(60)) and run(*args))
     with connection(served) as link:
         link.request(
             "POST", "/v1/moderations", json.dumps({"input": "boat " * 3000}), {"authorization": "Bearer client"}
@@ -146,7 +146,7 @@ def test_a_client_that_leaves_ends_its_long_moderation(served, monkeypatch):
 
 
 def test_a_text_that_cannot_be_read_fails_alone(served, monkeypatch):
-    run = Model.run
+    run = TruncatedModel.run
 
     def spoiled(model, windows):
         return ((at, hidden * torch.nan if hidden.shape[1] > 40 else hidden) for at, hidden in run(model, windows))
@@ -154,7 +154,7 @@ def test_a_text_that_cannot_be_read_fails_alone(served, monkeypatch):
     def outcome(text):
         return status(served, "/v1/moderations", json.dumps({"input": text}), authorization="Bearer client")
 
-    monkeypatch.setattr(Model, "run", spoiled)
+    monkeypatch.setattr(TruncatedModel, "run", spoiled)
     monkeypatch.setattr("time.sleep", lambda _: threading.Event().wait(0.1))
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(outcome, [BOAT, "boat " * 50])) == [200, 500]

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 import probeline
 from probeline import ProbelineError
 from probeline.architectures import ARCHITECTURES
-from probeline.settings import Training
+from probeline.training.config import TrainConfig
 from probeline.training.fitting import fit, plan_validation, swap
 from probeline.training.stitching import stitched
 from tests.tiny import toy_text
@@ -73,7 +73,7 @@ def test_test_rows_choose_nothing(store):
 
 
 def test_rows_that_keep_a_promise_choose_no_seed(store):
-    choosing, calibration = plan_validation(store.rows, Training(recipe="fast", max_fpr=0.2))
+    choosing, calibration = plan_validation(store.rows, TrainConfig(recipe="fast", max_fpr=0.2))
     assert calibration and not {row.key for row in choosing} & {row.key for row in calibration}
     probe = probeline.train(store, max_fpr=0.1, recipe_options=BRIEF)
     negatives = store.select([row for row in store.rows if row.split == "validation" and not row.label])
@@ -90,7 +90,7 @@ def test_the_sweep_picks_the_layer_with_the_signal(tmp_path):
 
 
 def test_a_swap_needs_no_second_training(store):
-    settings = Training(arch="attention", recipe="fast", recipe_options=BRIEF)
+    settings = TrainConfig(arch="attention", recipe="fast", recipe_options=BRIEF)
     swapped = swap(fit(store, settings), "multimax", store, settings)
     assert swapped.record == fit(store, replace(settings, arch="attention:multimax")).record
 

@@ -9,24 +9,23 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import torch
 
-from probeline.activations.model_files import read_config
-from probeline.activations.shards import SHARE_IT, Piece, Shards, fresh_name
+from probeline._util.errors import ProbelineError, some
+from probeline._util.jobs import Mapper, batched_by_size
+from probeline._util.progress import log, progress, size_text
+from probeline.activations.model.model_files import read_config
 from probeline.activations.source import Source, verified_folder
-from probeline.activations.tokens import Tokeniser
-from probeline.activations.windows import Window, windows
+from probeline.activations.store.shards import SHARE_IT, Piece, Shards, fresh_name
+from probeline.activations.tokens import Tokeniser, Window, windows
 from probeline.data import Row
-from probeline.errors import ProbelineError, some
-from probeline.jobs import Mapper, runs
-from probeline.progress import log, progress, size_text
 
 if TYPE_CHECKING:
-    from probeline.activations.model import Model
+    from probeline.activations.model.truncated import TruncatedModel
 
 JOB_TOKENS = 1 << 15
 """Each job is written when it ends, so this bounds what a kill loses."""
 
 
-class Task(NamedTuple):
+class WindowTask(NamedTuple):
     """One window of a row."""
 
     name: str | int
@@ -51,20 +50,20 @@ class Extractor:
 
     @cached_property
     def tokenise(self) -> Tokeniser:
-        from probeline.activations.loading import load_tokenizer
+        from probeline.activations.model.loading import load_tokenizer
 
         return Tokeniser(load_tokenizer(self.folder, str(self.source.model)), self.source.roles)
 
     @cached_property
-    def model(self) -> "Model":
-        from probeline.activations.model import Model
+    def model(self) -> "TruncatedModel":
+        from probeline.activations.model.truncated import TruncatedModel
 
         _ = self.folder  # A cluster's worker may hold other weights under the same name.
-        return Model(self.source, self.device)
+        return TruncatedModel(self.source, self.device)
 
     def fill(self, shards: Shards, rows: Sequence[Row], mapper: Mapper = map) -> None:
         """Extract whatever `shards` lacks of `rows`."""
-        tasks = self._tasks(lacking(shards, rows))
+        tasks = self._tasks(missing_rows(shards, rows))
         tasks = [task for task in tasks if not shards.covers(task.key, task.window.start, len(task.table))]
         if not tasks:
             return
@@ -72,16 +71,19 @@ class Extractor:
         config = read_config(self.folder, str(self.source.model)).get_text_config()
         width = config.hidden_size * len(self.source.layers)
         per_token = width * getattr(torch, str(self.source.dtype)).itemsize + tasks[0].table[0].nbytes
-        announce(shards.folder.parent, count, count * per_token)
+        check_disk_space(shards.folder.parent, count, count * per_token)
         tasks.sort(key=lambda task: task.window.ids.tobytes())
         # Named here, shards lie in one order whoever writes them, and a job done twice replaces its own files.
         stem = fresh_name()
-        jobs = [(f"{stem}-{at:08}", job) for at, job in enumerate(runs(tasks, lambda t: len(t.table), JOB_TOKENS))]
+        jobs = [
+            (f"{stem}-{at:08}", job)
+            for at, job in enumerate(batched_by_size(tasks, lambda t: len(t.table), JOB_TOKENS))
+        ]
         with progress("Extracting", count) as advance:
             for done in mapper(partial(self._write, shards), jobs):
                 advance(done)
         shards.refresh()
-        if missing := [row.id for row in lacking(shards, rows)]:
+        if missing := [row.id for row in missing_rows(shards, rows)]:
             raise ProbelineError(f"Rows {some(missing)} were extracted but are not in {shards.folder}. {SHARE_IT}")
 
     def pieces(self, rows: Sequence[Row]) -> Iterator[Piece]:
@@ -92,10 +94,10 @@ class Extractor:
             if len(task.table) < task.total:
                 yield from self._run([task])
 
-    def _tasks(self, rows: Sequence[Row]) -> list[Task]:
+    def _tasks(self, rows: Sequence[Row]) -> list[WindowTask]:
         assert self.source.window is not None
         return [
-            Task(
+            WindowTask(
                 row.id,
                 row.key,
                 len(tokens.read),
@@ -106,14 +108,14 @@ class Extractor:
             for window in windows(tokens, self.source.window)
         ]
 
-    def _write(self, shards: Shards, job: tuple[str, list[Task]]) -> int:
+    def _write(self, shards: Shards, job: tuple[str, list[WindowTask]]) -> int:
         name, tasks = job
         if not shards.folder.parent.is_dir():
             raise ProbelineError(f"Cannot see {shards.folder.parent}. {SHARE_IT}")
         shards.write(self._run(tasks), name)
         return sum(len(task.table) for task in tasks)
 
-    def _run(self, tasks: list[Task]) -> Iterator[Piece]:
+    def _run(self, tasks: list[WindowTask]) -> Iterator[Piece]:
         for index, hidden in self.model.run([task.window for task in tasks]) if tasks else ():
             name, key, total, window, table = tasks[index]
             if not hidden.sum().isfinite():
@@ -130,12 +132,12 @@ def extractor_for(source: Source, device: str | None = None) -> Extractor:
     return Extractor(source, device)
 
 
-def lacking(shards: Shards, rows: Sequence[Row]) -> list[Row]:
+def missing_rows(shards: Shards, rows: Sequence[Row]) -> list[Row]:
     """One row for each conversation that is not stored yet."""
     return list({row.key: row for row in rows if row.key not in shards.places}.values())
 
 
-def announce(folder: Path, tokens: int, size: int) -> None:
+def check_disk_space(folder: Path, tokens: int, size: int) -> None:
     """Say how much space the work takes, and refuse it if it cannot fit."""
     free = shutil.disk_usage(folder).free
     need = f"The activations of {tokens:,} tokens need {size_text(size)} in {folder}"

@@ -5,10 +5,11 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from probeline.activations.model_files import digest, hashes, locate, read_config
+from probeline._util.errors import ProbelineError
+from probeline._util.options import ComputeConfig
+from probeline.activations.config import ActivationConfig
+from probeline.activations.model.model_files import digest, hashes, locate, read_config
 from probeline.data import Role
-from probeline.errors import ProbelineError
-from probeline.settings import Compute, Reading
 
 SMALLEST_WINDOW = 32
 UNSTATED_CONTEXT = 2048
@@ -55,7 +56,7 @@ class Source:
                 )
 
 
-def identify(reading: Reading, compute: Compute) -> Source:
+def identify(reading: ActivationConfig, compute: ComputeConfig) -> Source:
     """Settle every default of `reading`. This downloads the model if need be, but does not load it."""
     if reading.model is None:
         raise ProbelineError("Rows need a model to read them. Name one with --model, or pass a store.")
@@ -82,7 +83,7 @@ def spread_layers(source: Source) -> tuple[int, ...]:
     return tuple(sorted({max(1, depth * eighth // 8) for eighth in range(2, 8)}))
 
 
-def relocate(source: Source, compute: Compute, model: str | None = None) -> Source:
+def relocate(source: Source, compute: ComputeConfig, model: str | None = None) -> Source:
     """`source` as it stands now in the files of its model, or of `model`."""
     if source.weights is None or source.model is None:
         raise ProbelineError(f"This probe was trained on {source}, so it scores activations and not text.")
@@ -109,8 +110,8 @@ def _require_decoder(config: Any, name: str) -> None:
         raise ProbelineError(f"{name} is a {config.model_type} model. probeline reads decoder-only language models.")
 
 
-def _facts(folder: Path, compute: Compute) -> dict[str, Any]:
-    from probeline.hardware import fast_dtype, pick_device
+def _facts(folder: Path, compute: ComputeConfig) -> dict[str, Any]:
+    from probeline._util.hardware import fast_dtype, pick_device
 
     dtype = compute.dtype or str(fast_dtype(pick_device(compute.device))).removeprefix("torch.")
     return {**hashes(folder), "dtype": dtype}

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
 
+from probeline._util.errors import ProbelineError
 from probeline.data import Message
-from probeline.errors import ProbelineError
 
 # The template sees only these stand-ins, so no content can steer it, or be dropped or rewritten by it.
 STAND_IN = "\ue000{}\ue001"

@@ -1,22 +1,24 @@
-"""The one path from a row to token ids, roles and character offsets."""
+"""The one path from a row to token ids, roles, character offsets and windows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
+from probeline._util.errors import ProbelineError
+from probeline._util.jobs import batched_by_size
 from probeline.activations.template import Placed, Template
-from probeline.data import Role, Row
-from probeline.errors import ProbelineError
-from probeline.jobs import runs
+from probeline.data import Mark, Role, Row
 
 ROLES = (*get_args(Role), "template")
 TEMPLATE = ROLES.index("template")
 ID, ROLE, MESSAGE, START, END = range(5)
 """Columns of a token table. START and END are offsets into the message's text. Markup has MESSAGE -1."""
 CHARACTERS_PER_BATCH = 1 << 20
+OVERLAP = 8
+"""A later window repeats this fraction (one in eight) of its length as context."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Tokeniser:
 
     def __call__(self, rows: Sequence[Row]) -> list[Tokens]:
         tokens: list[Tokens] = []
-        for batch in runs(rows, lambda row: len(row.text), CHARACTERS_PER_BATCH):
+        for batch in batched_by_size(rows, lambda row: len(row.text), CHARACTERS_PER_BATCH):
             texts, placed = zip(*map(self._render, batch), strict=True)
             tokens += map(
                 self._tokens, batch, placed, self._backend.encode_batch(list(texts), add_special_tokens=False)
@@ -102,3 +104,47 @@ class Tokeniser:
                     (i, role, message, at + a, at + b) for i, (a, b) in zip(plain.ids, plain.offsets, strict=True)
                 ]
         return np.array(lines, np.int32)
+
+
+class Window(NamedTuple):
+    ids: np.ndarray
+    """What the model is given."""
+    keep: np.ndarray
+    """The positions in `ids` to keep."""
+    start: int
+    """How many of the row's kept tokens come before these."""
+
+
+def windows(tokens: Tokens, size: int) -> Iterator[Window]:
+    """Each token to read lies in exactly one window. Windows do not depend on the text after them."""
+    ids, read = tokens.table[:, ID], tokens.read
+    # Models lean on their start token and system prompt, so every window gets the opening again.
+    opening = ids[: min(tokens.opening, size // OVERLAP)]
+    begin, end, lead = 0, size, ids[:0]
+    while begin <= read[-1]:
+        first, last = read.searchsorted([begin, end])
+        if first < last:
+            keep = read[first:last] - begin + len(lead)
+            yield Window(np.concatenate([lead, ids[begin : read[last - 1] + 1]]), keep, int(first))
+        lead = np.concatenate([opening, ids[end - size // OVERLAP : end]])
+        begin, end = end, end + size - len(lead)
+
+
+def token_weights(marks: Iterable[Mark], table: np.ndarray) -> np.ndarray:
+    """`[tokens]`: the weight of the heaviest mark that shares a character with each token, else 0.
+
+    `table` is `Store.tokens(i)`.
+    """
+    weights = np.zeros(len(table), np.float32)
+    content = np.flatnonzero(table[:, MESSAGE] >= 0)
+    # A template may reorder messages. Within one, tokens ascend.
+    content = content[np.argsort(table[content, MESSAGE], kind="stable")]
+    message, start, end = table[content][:, [MESSAGE, START, END]].astype(np.int64).T
+    # A space token that the tokenizer trimmed to no width stands for the character before it.
+    starts = np.maximum.accumulate((message << 32) + np.minimum(start, end - 1))
+    ends = np.maximum.accumulate((message << 32) + end)
+    for mark in marks:
+        base = mark.message << 32
+        inside = content[ends.searchsorted(base + mark.start, "right") : starts.searchsorted(base + mark.end)]
+        weights[inside] = np.maximum(weights[inside], mark.weight)
+    return weights

@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 
 from probeline import metrics
-from probeline.api.inputs import ProbeLike, as_probe, opened
+from probeline._util.cluster import mapper_for
+from probeline._util.errors import ProbelineError
+from probeline._util.hardware import pick_device
+from probeline._util.options import ComputeConfig, parse_options
+from probeline._util.progress import log
+from probeline.api.inputs import ProbeLike, as_probe, open_data
 from probeline.api.score import Scorer
-from probeline.cluster import mapper_for
 from probeline.data import Columns, fingerprint, held_out
-from probeline.errors import ProbelineError
-from probeline.hardware import pick_device
-from probeline.probe import Probe
-from probeline.progress import log
-from probeline.settings import Compute, Weights, sort_options, weights_from
+from probeline.metrics.weighted import Weights, weights_from
+from probeline.probe.probe import Probe
 from probeline.training import thresholds
-from probeline.training.peaks import answered, peaks
+from probeline.training.thresholds import answered, peaks
 
 
 def calibrate(
@@ -32,13 +33,13 @@ def calibrate(
     """The probe with its threshold set on rows that it has not seen. Rows marked test are left out.
 
     With `max_fpr` only negatives are needed, and rows without a label count as negatives. Otherwise the threshold
-    minimises the weighted error. `options` are the fields of `Compute` and `Columns`.
+    minimises the weighted error. `options` are the fields of `ComputeConfig` and `Columns`.
     """
-    compute, columns = sort_options(options, Compute, Columns)
+    compute, columns = parse_options(options, ComputeConfig, Columns)
     probe = as_probe(probe)
     weights = weights_from(weights, probe.record.weights)
     need: Any = "required" if max_fpr is None else "optional"
-    with opened(data, columns, need, labels) as given, mapper_for(compute.ray) as mapper:
+    with open_data(data, columns, need, labels) as given, mapper_for(compute.ray) as mapper:
         usable = [replace(row, split=None) for row in given.rows if row.split != "test"]
         try:
             rows = held_out(usable, set(probe.seen.tolist()))

@@ -8,25 +8,28 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from probeline import files
+from probeline._util import files
+from probeline._util.errors import ProbelineError
+from probeline._util.options import ComputeConfig, parse_options
+from probeline._util.progress import log
 from probeline.api.judge import verdicts_on
-from probeline.cascade import Deferring
-from probeline.cascade.costs import Tariff
-from probeline.cascade.fitting import fit
-from probeline.cascade.results import Cascade
-from probeline.cascade.settings import Choosing
-from probeline.cascade.table import read_scores
 from probeline.data import Columns, Row, fingerprint, held_out, prepare_splits
-from probeline.errors import ProbelineError
-from probeline.judge import Judge, Question
-from probeline.llm import LLM, Client
+from probeline.deferral.config import CascadeConfig
+from probeline.deferral.costs import Prices
+from probeline.deferral.decide import DeferralConfig
+from probeline.deferral.fitting import fit
+from probeline.deferral.results import Cascade
+from probeline.deferral.scores import read_scores
+from probeline.llm.client import Client
+from probeline.llm.config import LLMConfig
+from probeline.llm.judge import Judge
+from probeline.llm.question import Question
 from probeline.metrics import ErrorWeights
-from probeline.progress import log
-from probeline.settings import Compute, Weights, sort_options, weights_from
+from probeline.metrics.weighted import Weights, weights_from
 
 if TYPE_CHECKING:  # these import torch, which a scores table does not need
     from probeline.api.inputs import ProbeLike
-    from probeline.probe import Probe
+    from probeline.probe.probe import Probe
 
 
 def cascade(
@@ -45,9 +48,11 @@ def cascade(
 
     With a scores table, `probe` names the probe that gave its logits. The result's `probe` carries the chosen band.
     `table` is a JSON Lines file to keep the scores in, and `report` an HTML file to write. `options` are the fields
-    of `Choosing`, `LLM`, `Deferring`, `Compute` and `Columns`.
+    of `CascadeConfig`, `LLMConfig`, `DeferralConfig`, `ComputeConfig` and `Columns`.
     """
-    choosing, llm, deferring, compute, columns = sort_options(options, Choosing, LLM, Deferring, Compute, Columns)
+    choosing, llm, deferring, compute, columns = parse_options(
+        options, CascadeConfig, LLMConfig, DeferralConfig, ComputeConfig, Columns
+    )
     _check_usage(data, probe, table, columns)
     own = None
     if (given := probe if data is None else source) is not None:
@@ -61,7 +66,7 @@ def cascade(
         question = deferring.question(saved.question if saved else None)
     llm = replace(llm, llm=llm.llm or (saved.llm if saved and (llm.endpoint or data is None) else None))
     no_verdict = deferring.no_verdict or (saved.no_verdict if saved else "flag")
-    tariff = Tariff.of(choosing, llm, _parameters(own) if own else 0)
+    tariff = Prices.of(choosing, llm, _parameters(own) if own else 0)
 
     fitted: Sequence[Row] = ()
     if own and question and data is not None:
@@ -94,14 +99,14 @@ def _parameters(probe: "Probe") -> int:
 
 
 def _scores_table(
-    probe: "Probe", data: Any, judge: Judge, compute: Compute, columns: Columns, model: str | None
+    probe: "Probe", data: Any, judge: Judge, compute: ComputeConfig, columns: Columns, model: str | None
 ) -> tuple[list[dict[str, Any]], list[Row]]:
     """The table, and its validation rows."""
+    from probeline._util.cluster import mapper_for
     from probeline.api.evaluate import scored
-    from probeline.api.inputs import opened
-    from probeline.cluster import mapper_for
+    from probeline.api.inputs import open_data
 
-    with opened(data, columns, "required") as given, mapper_for(compute.ray) as mapper:
+    with open_data(data, columns, "required") as given, mapper_for(compute.ray) as mapper:
         validation, test = _splits(given.rows, set(probe.seen.tolist()))
         if len({row.label for row in validation}) < 2:
             raise ProbelineError("The validation rows hold one class. Fitting a band needs both.")
@@ -143,7 +148,7 @@ def _splits(rows: Sequence[Row], seen: set[int]) -> tuple[list[Row], list[Row]]:
 def _with_probe(
     result: Cascade, probe: "Probe", question: Question | None, llm: str | None, fitted: Sequence[Row]
 ) -> Cascade:
-    from probeline.probe.policy import Policy
+    from probeline.probe.record import Policy
 
     chosen, record, notes = result.chosen, probe.record, result.notes
     if chosen == result.probe_alone:

@@ -6,20 +6,22 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from probeline import files
-from probeline.activations.store import Store
+from probeline._util import files
+from probeline._util.cluster import mapper_for
+from probeline._util.errors import ProbelineError
+from probeline._util.jobs import Mapper
+from probeline._util.options import ComputeConfig, parse_options
+from probeline._util.progress import log
+from probeline.activations.config import ActivationConfig
+from probeline.activations.store.store import Store
 from probeline.api.evaluate import evaluate
-from probeline.api.inputs import opened
+from probeline.api.inputs import open_data
 from probeline.api.train import source_of
 from probeline.architectures.base import build, find, known
-from probeline.cluster import mapper_for
 from probeline.data import Columns, prepare_splits
-from probeline.errors import ProbelineError
 from probeline.evaluation import Evaluation
-from probeline.jobs import Mapper
-from probeline.probe import Probe
-from probeline.progress import log
-from probeline.settings import Compute, Reading, Training, sort_options
+from probeline.probe.probe import Probe
+from probeline.training.config import TrainConfig
 from probeline.training.fitting import fit, plan_validation, swap
 
 SWAPS = {"attention": ("multimax", "rolling"), "rolling": ("multimax",)}
@@ -40,11 +42,11 @@ def compare(
     By default they are all of them, three swaps, and attention with long rows. `output` is a folder for the probes
     and the report. `options` are those of `train`, but for `arch_options`.
     """
-    settings, reading, compute, columns = sort_options(options, Training, Reading, Compute, Columns)
+    settings, reading, compute, columns = parse_options(options, TrainConfig, ActivationConfig, ComputeConfig, Columns)
     if settings.arch_options:
         raise ProbelineError("compare trains each architecture as it is. To set options, use train and then evaluate.")
     names, probes = _names(arch), {}
-    with opened(data, columns, "required", labels) as given, mapper_for(compute.ray) as mapper:
+    with open_data(data, columns, "required", labels) as given, mapper_for(compute.ray) as mapper:
         rows = prepare_splits(given.rows)
         if not any(row.split == "test" for row in rows):
             raise ProbelineError("compare needs rows whose split is test. Mark some, or leave the split column out.")
@@ -73,7 +75,7 @@ def _names(arch: str | Sequence[str] | None) -> list[str]:
 
 
 def _trained(
-    names: list[str], store: Store, settings: Training, device: str | None, mapper: Mapper
+    names: list[str], store: Store, settings: TrainConfig, device: str | None, mapper: Mapper
 ) -> Iterator[tuple[str, Probe]]:
     @cache
     def fitted(name: str) -> Probe:

@@ -6,20 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from probeline import files
-from probeline.api.inputs import Data, ProbeLike, named_probes, opened
+from probeline._util import files
+from probeline._util.cluster import mapper_for
+from probeline._util.errors import some
+from probeline._util.jobs import Mapper
+from probeline._util.options import ComputeConfig, parse_options
+from probeline.api.inputs import Dataset, ProbeLike, named_probes, open_data
 from probeline.api.judge import verdicts_on
 from probeline.api.score import Scorer
-from probeline.cascade.deciding import decide_on
-from probeline.cluster import mapper_for
 from probeline.data import Columns, Row, fingerprint, held_out
-from probeline.errors import some
+from probeline.deferral.decide import decide_on
 from probeline.evaluation import Decided, Evaluation, Scored, SeedScores, summarise
-from probeline.jobs import Mapper
-from probeline.judge import Verdict
-from probeline.judge.panel import Panel
-from probeline.probe import Probe
-from probeline.settings import Compute, Weights, sort_options, weights_from
+from probeline.llm.judge import JudgeVerdict
+from probeline.llm.panel import JudgePanel
+from probeline.metrics.weighted import Weights, weights_from
+from probeline.probe.probe import Probe
 
 
 def evaluate(
@@ -35,16 +36,16 @@ def evaluate(
     """Measure probes on the test split, or without splits on every row that none of them was fitted to.
 
     `report` is an HTML file to write. `weights` default to the first probe's. `options` are the fields of
-    `Compute` and `Columns`. With those of `LLM` and `Judging`, judges and the probes' cascades are measured too.
+    `ComputeConfig` and `Columns`. With those of `LLM` and `Judging`, judges and the probes' cascades are measured too.
     """
-    panel = Panel.take(options)
-    compute, columns = sort_options(options, Compute, Columns)
+    panel = JudgePanel.take(options)
+    compute, columns = parse_options(options, ComputeConfig, Columns)
     named = named_probes(probes)
     weights = weights_from(weights, named[0][1].record.weights)
     policy = next((probe.record.policy for _, probe in named if probe.record.policy), None)
     judges = panel.judges(*((policy.question, policy.llm) if policy else ())) if panel.named else {}
     seen = {each for _, probe in named for each in probe.seen.tolist()}
-    with opened(data, columns, "required", labels) as given, mapper_for(compute.ray) as mapper:
+    with open_data(data, columns, "required", labels) as given, mapper_for(compute.ray) as mapper:
         rows = held_out(given.rows, seen)
         methods = [scored(name, probe, given, rows, compute, model, mapper) for name, probe in named]
     # Without splits, the text baseline learns from the rows that the probes saw.
@@ -67,7 +68,7 @@ def evaluate(
     return evaluation
 
 
-def _cascaded(method: Scored, probe: Probe, judge: str, verdicts: Sequence[Verdict]) -> Decided:
+def _cascaded(method: Scored, probe: Probe, judge: str, verdicts: Sequence[JudgeVerdict]) -> Decided:
     """What `score` would decide with these verdicts."""
     decisions = [
         decide_on(logit, verdict, probe.record.policy, probe.threshold)
@@ -81,9 +82,9 @@ def _cascaded(method: Scored, probe: Probe, judge: str, verdicts: Sequence[Verdi
 def scored(
     name: str,
     probe: Probe,
-    data: Data,
+    data: Dataset,
     rows: Sequence[Row],
-    compute: Compute,
+    compute: ComputeConfig,
     model: str | None,
     mapper: Mapper,
 ) -> Scored:

@@ -5,63 +5,71 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from probeline import files
-from probeline.activations import arrays
-from probeline.activations.extractor import announce, extractor_for
-from probeline.activations.origins import Generating, Importing
+from probeline._util import files
+from probeline._util.cluster import mapper_for
+from probeline._util.errors import ProbelineError
+from probeline._util.options import ComputeConfig, parse_options
+from probeline._util.progress import log
+from probeline.activations.config import ActivationConfig, GenerateConfig, ImportConfig
+from probeline.activations.extractor import check_disk_space, extractor_for
+from probeline.activations.importers import arrays
 from probeline.activations.source import Source, identify
-from probeline.activations.store import Store, writing
-from probeline.cluster import mapper_for
+from probeline.activations.store.store import Store, open_for_writing
 from probeline.data import Columns, read_rows, rows_for_arrays
-from probeline.errors import ProbelineError
-from probeline.llm import LLM
-from probeline.marking import Marking, mark_rows
-from probeline.progress import log
-from probeline.settings import Compute, Reading, sort_options
+from probeline.llm.config import LLMConfig
+from probeline.studies.marking.config import MarkConfig
+from probeline.studies.marking.marker import mark_rows
 
 
 def extract(data: Any, output: files.PathLike, **options: Any) -> Store:
     """Run rows through a model, into the store at `output`. Work that is already there is not redone.
 
-    `options` are the fields of `Reading`, `Compute`, `Columns` and `Generating`. `model` is required.
-    A folder of .npz files is imported instead, under the options of `Importing`.
+    `options` are the fields of `ActivationConfig`, `ComputeConfig`, `Columns` and `GenerateConfig`. `model` is
+    required.
+    A folder of .npz files is imported instead, under the options of `ImportConfig`.
     """
-    reading, compute, columns, generating, npz = sort_options(options, Reading, Compute, Columns, Generating, Importing)
+    reading, compute, columns, generating, importing = parse_options(
+        options, ActivationConfig, ComputeConfig, Columns, GenerateConfig, ImportConfig
+    )
     if isinstance(data, str | Path) and Path(data).is_dir():
-        if generating != Generating() or reading.roles or reading.window:
+        if generating != GenerateConfig() or reading.roles or reading.window:
             raise ProbelineError("Activations are imported as they are. Leave out --generate, --roles and --window.")
-        return _import_folder(Path(data), output, reading, npz, columns)
-    if npz != Importing():
+        return _import_folder(Path(data), output, reading, importing, columns)
+    if importing != ImportConfig():
         raise ProbelineError(
             "--table, --sentences and the keys go with a folder of .npz files. To mark rows, use mark."
         )
-    if generating != Generating() and not generating.generate:
+    if generating != GenerateConfig() and not generating.generate:
         raise ProbelineError("--max-new-tokens, --temperature, --samples and --seed go with --generate.")
     rows = read_rows(data, columns, "optional")
     source = identify(reading, compute)
     if generating.generate:
-        from probeline.activations.generating import with_responses
+        from probeline.activations.responses import with_responses
 
         rows = with_responses(rows, source, generating, Path(output), compute.device)
-    with mapper_for(compute.ray) as mapper, writing(output, source, rows) as shards:
+    with mapper_for(compute.ray) as mapper, open_for_writing(output, source, rows) as shards:
         extractor_for(source, compute.device).fill(shards, rows, mapper)
     return Store(source, rows, shards)
 
 
-def _import_folder(folder: Path, output: files.PathLike, reading: Reading, npz: Importing, columns: Columns) -> Store:
-    from probeline.activations import importing  # It loads transformers, which arrays and stores do without.
+def _import_folder(
+    folder: Path, output: files.PathLike, reading: ActivationConfig, importing: ImportConfig, columns: Columns
+) -> Store:
+    from probeline.activations.importers import npz
 
-    found = importing.read_folder(folder, npz, columns, reading.model)
+    found = npz.read_folder(folder, importing, columns, reading.model)
     rows, responses = [row for row, _ in found], {each.key: each for _, each in found}
-    if npz.sentences:
-        marked = mark_rows(rows, Marking(sentences=npz.sentences, sentences_key=npz.sentences_key), LLM())
+    if importing.sentences:
+        marked = mark_rows(
+            rows, MarkConfig(sentences=importing.sentences, sentences_key=importing.sentences_key), LLMConfig()
+        )
         rows = marked.rows
         log.warning("%s", marked)
-    source = Source(model=reading.model, layers=importing.common_layers(list(responses.values()), reading.layers))
-    with writing(output, source, rows) as shards:
+    source = Source(model=reading.model, layers=npz.common_layers(list(responses.values()), reading.layers))
+    with open_for_writing(output, source, rows) as shards:
         width = next((next(shards.read(key, source.layers[:1])).shape[1] for key in shards.places), None)
         new = [each for key, each in responses.items() if key not in shards.places]
-        shards.write(importing.pieces(new, source.layers, width))
+        shards.write(npz.pieces(new, source.layers, width))
         shards.refresh()
     return Store(source, rows, shards)
 
@@ -89,10 +97,12 @@ def import_activations(
         for row, tensor in zip(rows_for_arrays(len(tensors), **columns), tensors, strict=True)
     ]
     source = Source(model=model, layers=tuple(map(int, layers)))
-    with writing(output, source, rows) as shards:
+    with open_for_writing(output, source, rows) as shards:
         new = {row.key: tensor for row, tensor in zip(rows, tensors, strict=True) if row.key not in shards.places}
         if new:
-            announce(shards.folder.parent, sum(map(len, new.values())), sum(each.nbytes for each in new.values()))
+            check_disk_space(
+                shards.folder.parent, sum(map(len, new.values())), sum(each.nbytes for each in new.values())
+            )
             shards.write(arrays.pieces(list(new), list(new.values()), len(layers)))
             shards.refresh()
     return Store(source, rows, shards)

@@ -8,36 +8,37 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
-from probeline import files
-from probeline.activations import arrays, cache
+from probeline._util import files
+from probeline._util.errors import ProbelineError, some
+from probeline._util.jobs import Mapper
+from probeline._util.options import ComputeConfig
 from probeline.activations.extractor import extractor_for
+from probeline.activations.importers import arrays
 from probeline.activations.source import Source, relocate
-from probeline.activations.store import Store, is_store
+from probeline.activations.store import cache
+from probeline.activations.store.store import Store, is_store
 from probeline.api.extract import import_activations
 from probeline.data import Columns, Row, read_rows
-from probeline.errors import ProbelineError, some
-from probeline.jobs import Mapper
-from probeline.probe import Probe
-from probeline.settings import Compute
+from probeline.probe.probe import Probe
 
 ProbeLike = Probe | files.PathLike
 
 
 @dataclass(frozen=True)
-class Data:
+class Dataset:
     """Rows, with their store if they came from one."""
 
     rows: Sequence[Row]
     store: Store | None = None
 
-    def source_for(self, probe: Probe, compute: Compute, model: str | None = None) -> Source:
+    def source_for(self, probe: Probe, compute: ComputeConfig, model: str | None = None) -> Source:
         """What these rows' activations come from, once it is known to be what `probe` was trained on."""
         wanted = probe.record.source
         found = relocate(wanted, compute, model) if self.store is None else self.store.source
         wanted.require(found, "The probe", "the model on disk" if self.store is None else "the store")
         return replace(found, layers=wanted.layers)
 
-    def stored(self, rows: Sequence[Row], source: Source, compute: Compute, mapper: Mapper = map) -> Store:
+    def stored(self, rows: Sequence[Row], source: Source, compute: ComputeConfig, mapper: Mapper = map) -> Store:
         """The activations of `rows`: from the store, or else through the cache."""
         if self.store is not None:
             return self.store.select(rows, source.layers)
@@ -63,9 +64,9 @@ def named_probes(probes: ProbeLike | Sequence[ProbeLike] | Mapping[str, ProbeLik
 
 
 @contextmanager
-def opened(
+def open_data(
     data: Any, columns: Columns, need: Literal["required", "optional", "ignore"], labels: Any = None
-) -> Iterator[Data]:
+) -> Iterator[Dataset]:
     """Open rows, a store or arrays. `labels` goes with arrays, or with a list of texts or conversations."""
     if labels is not None and not _is_list(labels):
         raise ProbelineError("`labels` must be a list or an array, with one value for each row.")
@@ -84,7 +85,7 @@ def opened(
     elif isinstance(data, Path) and not data.suffix and not os.path.exists(data):  # noqa: PTH110 - never raises
         raise ProbelineError(f"There is no file or store at {data}. Make a store with extract.")
     else:
-        yield Data(read_rows(data if labels is None else labelled(data, labels), columns, need))
+        yield Dataset(read_rows(data if labels is None else labelled(data, labels), columns, need))
 
 
 def labelled(data: Any, labels: Any) -> list[dict[str, Any]]:
@@ -102,9 +103,9 @@ def _is_list(values: Any) -> bool:
     return isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping)
 
 
-def _checked(store: Store, columns: Columns, need: str) -> Data:
+def _checked(store: Store, columns: Columns, need: str) -> Dataset:
     if columns != Columns():
         raise ProbelineError("A store's columns were read when it was made. Give column options to extract.")
     if need == "required" and (missing := [row.id for row in store.rows if row.label is None]):
         raise ProbelineError(f"Rows {some(missing)} have no label. Add labels and extract again: no work is redone.")
-    return Data(store.rows, store)
+    return Dataset(store.rows, store)

@@ -5,18 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from probeline import files
+from probeline._util import files
+from probeline._util.errors import ProbelineError
+from probeline._util.options import parse_options
+from probeline._util.progress import log
 from probeline.data import Columns, Row, Split, read_rows
-from probeline.errors import ProbelineError
 from probeline.evaluation import Decided
-from probeline.evaluation.judged import measure_decided
-from probeline.evaluation.terminal import judges as judges_table
-from probeline.evaluation.truth import Truth
-from probeline.judge import Judge, Verdict
-from probeline.judge.panel import Panel
+from probeline.evaluation.results import judges_table as judges_table
+from probeline.evaluation.summary import measure_decided
+from probeline.evaluation.truth import GroundTruth
+from probeline.llm.judge import Judge, JudgeVerdict
+from probeline.llm.panel import JudgePanel
 from probeline.metrics import ErrorWeights
-from probeline.progress import log
-from probeline.settings import Weights, sort_options, weights_from
+from probeline.metrics.weighted import Weights, weights_from
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,8 @@ def judge(
     `options` are the fields of `LLM`, `Judging` and `Columns`. `llm`, `prompt` and `concept` may be lists, and every
     LLM is then asked every question. `report` is an HTML file that compares them, for which rows need labels.
     """
-    panel = Panel.take(options)
-    (columns,) = sort_options(options, Columns)
+    panel = JudgePanel.take(options)
+    (columns,) = parse_options(options, Columns)
     weights = weights_from(weights, ErrorWeights())
     rows = read_rows(data, columns, "required" if report else "optional" if split else "ignore")
     if split and not (rows := [row for row in rows if row.split == split]):
@@ -56,7 +57,7 @@ def judge(
     # People choose a prompt by this comparison, and test rows must choose nothing.
     compared = np.array([row.split != "test" for row in rows])
     compared |= not compared.any()
-    truth = Truth([rows[at] for at in np.flatnonzero(compared)], weights) if report else None
+    truth = GroundTruth([rows[at] for at in np.flatnonzero(compared)], weights) if report else None
     verdicts = verdicts_on(rows, panel.judges())
     if report and truth:
         from probeline.report import write_judges
@@ -74,7 +75,7 @@ def judge(
     ]
 
 
-def verdicts_on(rows: list[Row], judges: dict[str, Judge]) -> dict[str, list[Verdict]]:
+def verdicts_on(rows: list[Row], judges: dict[str, Judge]) -> dict[str, list[JudgeVerdict]]:
     if judges and not any(row.text for row in rows):
         raise ProbelineError("A judge reads text, and these rows have none. Give the rows themselves.")
     return {name: each.ask_all(rows) for name, each in judges.items()}

@@ -3,24 +3,25 @@
 from pathlib import Path
 from typing import Any
 
-from probeline import files
-from probeline.activations.store import writing
-from probeline.api.inputs import opened
+from probeline._util import files
+from probeline._util.errors import ProbelineError
+from probeline._util.options import parse_options
+from probeline.activations.store.store import open_for_writing
+from probeline.api.inputs import open_data
 from probeline.data import Columns, json_lines
-from probeline.errors import ProbelineError
-from probeline.llm import LLM
-from probeline.marking import Marked, Marking, mark_rows
-from probeline.settings import sort_options
+from probeline.llm.config import LLMConfig
+from probeline.studies.marking.config import MarkConfig
+from probeline.studies.marking.marker import Marked, mark_rows
 
 
 def mark(data: Any, output: files.PathLike | None = None, **options: Any) -> Marked:
     """Give rows new marks. The result has the `rows`, and lists what could not be placed.
 
     `output` is a JSON Lines file, or the store that `data` names, to mark it in place.
-    `options` are the fields of `Marking`, `LLM` and `Columns`.
+    `options` are the fields of `MarkConfig`, `LLMConfig` and `Columns`.
     """
-    marking, llm, columns = sort_options(options, Marking, LLM, Columns)
-    with opened(data, columns, "optional") as given:
+    marking, llm, columns = parse_options(options, MarkConfig, LLMConfig, Columns)
+    with open_data(data, columns, "optional") as given:
         store = given.store
         in_place = store is not None and output and Path(output).resolve() == store.shards.folder.parent.resolve()
         if output and not in_place and Path(output).suffix.lower() not in (".jsonl", ".ndjson"):
@@ -32,7 +33,7 @@ def mark(data: Any, output: files.PathLike | None = None, **options: Any) -> Mar
                 f"The LLM gave no answer for {len(marked.failed):,} rows ({marked.failed[0].why!r}), so {output} "
                 "keeps its earlier marks. Run this again, or write to a .jsonl file."
             )
-        with writing(output, store.source, marked.rows, remarking=True):
+        with open_for_writing(output, store.source, marked.rows, remarking=True):
             pass
     elif output:
         files.write(output, json_lines(marked.rows))

@@ -12,23 +12,25 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from probeline.activations import arrays, cache
-from probeline.activations.extractor import extractor_for, lacking
-from probeline.activations.shards import Shards
+from probeline._util.cluster import mapper_for
+from probeline._util.errors import ProbelineError
+from probeline._util.hardware import pick_device
+from probeline._util.jobs import Mapper, batched_by_size
+from probeline._util.options import ComputeConfig, parse_options
+from probeline._util.progress import log, progress
+from probeline.activations.extractor import extractor_for, missing_rows
+from probeline.activations.importers import arrays
 from probeline.activations.source import Source
-from probeline.activations.store import MANIFEST, Store
-from probeline.api.inputs import ProbeLike, as_probe, opened
-from probeline.cascade import Decision, Deferring, decide, judge_for
-from probeline.cluster import mapper_for
+from probeline.activations.store import cache
+from probeline.activations.store.manifest import MANIFEST
+from probeline.activations.store.shards import Shards
+from probeline.activations.store.store import Store
+from probeline.api.inputs import ProbeLike, as_probe, open_data
 from probeline.data import Columns, Row, rows_for_arrays
-from probeline.errors import ProbelineError
-from probeline.hardware import pick_device
-from probeline.jobs import Mapper, runs
-from probeline.judge import Judge, NoVerdict
-from probeline.llm import LLM
-from probeline.probe import Probe
-from probeline.progress import log, progress
-from probeline.settings import Compute, sort_options
+from probeline.deferral.decide import Decision, DeferralConfig, decide, judge_for
+from probeline.llm.config import LLMConfig
+from probeline.llm.judge import Judge, NoVerdict
+from probeline.probe.probe import Probe
 
 STORED_JOB_TOKENS = 1 << 21
 FRESH_JOB_CHARACTERS = 1 << 17
@@ -55,9 +57,10 @@ def score(
 
     `data` is rows, a store or activations. A bare string is one text, unless it names a data file or a store, so
     pass untrusted text as `text` or in a list. `model` is where the probe's model is now, if it has moved.
-    `options` are the fields of `Compute` and `Columns`, and for a probe with a cascade policy `LLM` and `Deferring`.
+    `options` are the fields of `ComputeConfig` and `Columns`, and for a probe with a cascade policy `LLMConfig` and
+    `DeferralConfig`.
     """
-    compute, columns, llm, deferring = sort_options(options, Compute, Columns, LLM, Deferring)
+    compute, columns, llm, deferring = parse_options(options, ComputeConfig, Columns, LLMConfig, DeferralConfig)
     probe = as_probe(probe)
     if (data is None) == (text is None):
         raise ProbelineError("Give either data or --text to score.")
@@ -70,7 +73,7 @@ def score(
         rows = rows_for_arrays(len(tensors))
         logits = probe.seed_logits(enumerate(tensors), rows, pick_device(compute.device))
     else:
-        with opened(data, columns, "ignore") as given, mapper_for(compute.ray) as mapper:
+        with open_data(data, columns, "ignore") as given, mapper_for(compute.ray) as mapper:
             rows, source = given.rows, given.source_for(probe, compute, model and str(model))
             shards = cache.existing(source) if given.store is None else given.store.shards
             logits = Scorer(probe, source, shards, compute.device).all(rows, mapper)
@@ -121,10 +124,10 @@ class Scorer:
             {row.key: row for row in rows if row.key in places}.values(), key=lambda row: places[row.key][0]
         )
         # Sorted, rows that begin alike share a job and so a forward pass.
-        fresh = sorted(lacking(self.shards, rows), key=lambda row: row.text)
+        fresh = sorted(missing_rows(self.shards, rows), key=lambda row: row.text)
         jobs = [
-            *runs(stored, lambda row: self.shards.length(row.key), STORED_JOB_TOKENS),
-            *runs(fresh, lambda row: len(row.text), FRESH_JOB_CHARACTERS),
+            *batched_by_size(stored, lambda row: self.shards.length(row.key), STORED_JOB_TOKENS),
+            *batched_by_size(fresh, lambda row: len(row.text), FRESH_JOB_CHARACTERS),
         ]
         parts = []
         with progress("Scoring", len(jobs)) as advance:

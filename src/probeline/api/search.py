@@ -6,25 +6,26 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from typing import Any
 
-from probeline import files
-from probeline.api.inputs import opened
+from probeline._util import files
+from probeline._util.cluster import mapper_for
+from probeline._util.errors import require
+from probeline._util.options import ComputeConfig, parse_options
+from probeline._util.progress import log
+from probeline.activations.config import ActivationConfig
+from probeline.api.inputs import open_data
 from probeline.api.train import source_of
-from probeline.cluster import mapper_for
 from probeline.data import Columns, prepare_splits
-from probeline.errors import require
-from probeline.llm import LLM, Client
-from probeline.progress import log
-from probeline.search import briefs, space
-from probeline.search.evaluator import Evaluator
-from probeline.search.evolution import Evolution, writer_for
-from probeline.search.finish import finish
-from probeline.search.journal import Round, digest, journal_in
-from probeline.search.parts import divided
-from probeline.search.process import require_sandbox
-from probeline.search.results import Search, Tested, concluded
-from probeline.search.settings import Budget, Searching, Writing
-from probeline.search.trials import Candidate
-from probeline.settings import Compute, Reading, sort_options
+from probeline.llm.client import Client
+from probeline.llm.config import LLMConfig
+from probeline.studies.search import evolution, space
+from probeline.studies.search.config import SearchConfig, TrialLimits, WriterConfig
+from probeline.studies.search.evaluator import Evaluator
+from probeline.studies.search.evolution import Evolution, writer_for
+from probeline.studies.search.finish import finish
+from probeline.studies.search.objective import divided
+from probeline.studies.search.process import require_sandbox
+from probeline.studies.search.results import Search, Tested, concluded
+from probeline.studies.search.trials import Candidate, Proposer, digest, journal_in
 
 ROUND = 8
 """Candidates are proposed this many at a time, or one for each worker if that is more."""
@@ -33,11 +34,12 @@ ROUND = 8
 def search(data: Any, output: files.PathLike, labels: Any = None, **options: Any) -> Search:
     """Look for a better probe, and write it to `best.probe` in the folder `output`. Finished trials there are kept.
 
-    Optuna searches the built-in parts, unless an LLM is named to evolve code. `options` are the fields of `Searching`,
-    `Budget`, `LLM`, `Writing`, `Reading`, `Compute` and `Columns`.
+    Optuna searches the built-in parts, unless an LLM is named to evolve code. `options` are the fields of
+    `SearchConfig`,
+    `TrialLimits`, `LLMConfig`, `WriterConfig`, `ActivationConfig`, `ComputeConfig` and `Columns`.
     """
-    settings, budget, llm, writing, reading, compute, columns = sort_options(
-        options, Searching, Budget, LLM, Writing, Reading, Compute, Columns
+    settings, budget, llm, writing, reading, compute, columns = parse_options(
+        options, SearchConfig, TrialLimits, LLMConfig, WriterConfig, ActivationConfig, ComputeConfig, Columns
     )
     writer = None
     if llm.named or writing.writer:
@@ -46,7 +48,7 @@ def search(data: Any, output: files.PathLike, labels: Any = None, **options: Any
     else:
         require("optuna", "search")
     with ExitStack() as stack:
-        given = stack.enter_context(opened(data, columns, "required", labels))
+        given = stack.enter_context(open_data(data, columns, "required", labels))
         rows = prepare_splits(given.rows)
         divided(rows, settings.seed)  # Whatever can be refused is refused before the long part.
         source = source_of(given, reading, compute)
@@ -76,10 +78,10 @@ def search(data: Any, output: files.PathLike, labels: Any = None, **options: Any
         return concluded(journal, path, test)
 
 
-def _proposer(evaluator: Evaluator, writer: Client | None, writing: Writing) -> Round:
+def _proposer(evaluator: Evaluator, writer: Client | None, writing: WriterConfig) -> Proposer:
     seed = evaluator.settings.seed
     if writer is None:
         return lambda numbers, history: evaluator(space.propose(numbers, history, seed))
     limits = {"seconds": evaluator.budget.time_limit, "parameters": evaluator.max_parameters}
-    task = briefs.ARCHITECTURE.format(width=evaluator.width, **limits)
-    return Evolution(writer, task, briefs.ATTENTION, "python", evaluator, writing.writer_tokens, seed)
+    task = evolution.ARCHITECTURE.format(width=evaluator.width, **limits)
+    return Evolution(writer, task, evolution.ATTENTION, "python", evaluator, writing.writer_tokens, seed)

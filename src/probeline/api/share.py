@@ -2,15 +2,17 @@
 
 from typing import Any
 
-from probeline import files
+from probeline._util import files
+from probeline._util.options import parse_options
 from probeline.api.inputs import ProbeLike, as_probe
 from probeline.probe import sharing
-from probeline.settings import Sharing, sort_options
+from probeline.probe.config import ShareConfig
 
 
 def share(probe: ProbeLike, place: files.PathLike, **options: Any) -> None:
     """Write a probe and its model card to a folder, or upload them to `hf://owner/name`.
 
-    Local paths, the judge's prompt and the hashes of training rows are left out. `options` are the fields of `Sharing`.
+    Local paths, the judge's prompt and the hashes of training rows are left out. `options` are the fields of
+    `ShareConfig`.
     """
-    sharing.share(as_probe(probe), place, *sort_options(options, Sharing))
+    sharing.share(as_probe(probe), place, *parse_options(options, ShareConfig))

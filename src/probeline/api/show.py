@@ -5,20 +5,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from probeline import files
+from probeline._util import files
+from probeline._util.cluster import mapper_for
+from probeline._util.errors import ProbelineError, some
+from probeline._util.hardware import pick_device
+from probeline._util.options import ComputeConfig, parse_options
 from probeline.activations.source import Source
-from probeline.api.inputs import Data, ProbeLike, named_probes, opened
-from probeline.cluster import mapper_for
+from probeline.api.inputs import Dataset, ProbeLike, named_probes, open_data
 from probeline.data import Columns, Row
-from probeline.errors import ProbelineError, some
-from probeline.hardware import pick_device
-from probeline.pages.folder import check_folder
-from probeline.pages.pages import Pages
-from probeline.pages.settings import Showing
-from probeline.pages.spelling import spelling
-from probeline.pages.tracing import traced_rows
-from probeline.probe import Probe
-from probeline.settings import Compute, sort_options
+from probeline.probe.probe import Probe
+from probeline.report.tokens.config import ShowConfig
+from probeline.report.tokens.pages import Pages, check_folder
+from probeline.report.tokens.text import spelling
+from probeline.report.tokens.tracing import traced_rows
 
 
 def show(
@@ -32,15 +31,16 @@ def show(
 ) -> Pages:
     """Score every token of every row. The result displays in a notebook, and is written to the folder `output`.
 
-    Several probes, such as one for each layer, share the pages. `options` are the fields of `Showing`, `Compute`
+    Several probes, such as one for each layer, share the pages. `options` are the fields of `ShowConfig`,
+    `ComputeConfig`
     and `Columns`.
     """
-    showing, compute, columns = sort_options(options, Showing, Compute, Columns)
+    showing, compute, columns = parse_options(options, ShowConfig, ComputeConfig, Columns)
     # A shell lists layer-10 before layer-2.
     named = sorted(named_probes(probes), key=lambda each: each[1].record.source.layers)
     if output is not None:
         check_folder(Path(output))
-    with opened(data, columns, "optional", labels) as given, mapper_for(compute.ray) as mapper:
+    with open_data(data, columns, "optional", labels) as given, mapper_for(compute.ray) as mapper:
         rows = _chosen(given.rows, showing)
         store = given.stored(rows, _common_source(named, given, compute, model), compute, mapper)
         traced = traced_rows([probe for _, probe in named], store, pick_device(compute.device))
@@ -50,7 +50,7 @@ def show(
     return pages
 
 
-def _chosen(rows: Sequence[Row], showing: Showing) -> Sequence[Row]:
+def _chosen(rows: Sequence[Row], showing: ShowConfig) -> Sequence[Row]:
     if showing.ids is not None:
         wanted = set(map(str, showing.ids))
         if missing := sorted(wanted - {str(row.id) for row in rows}):
@@ -63,7 +63,9 @@ def _chosen(rows: Sequence[Row], showing: Showing) -> Sequence[Row]:
     return rows
 
 
-def _common_source(named: Sequence[tuple[str, Probe]], data: Data, compute: Compute, model: str | None) -> Source:
+def _common_source(
+    named: Sequence[tuple[str, Probe]], data: Dataset, compute: ComputeConfig, model: str | None
+) -> Source:
     """One source with the layers of every probe, so that the model runs once."""
     name, first = named[0]
     layers = tuple(sorted({layer for _, probe in named for layer in probe.record.source.layers}))

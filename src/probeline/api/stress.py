@@ -6,33 +6,30 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from probeline import files
-from probeline.activations import cache
+from probeline._util import files
+from probeline._util.cluster import mapper_for
+from probeline._util.errors import ProbelineError
+from probeline._util.jobs import Mapper
+from probeline._util.options import ComputeConfig, parse_options
+from probeline._util.progress import log
 from probeline.activations.extractor import extractor_for
 from probeline.activations.source import Source
-from probeline.api.inputs import Data, ProbeLike, as_probe, opened
+from probeline.activations.store import cache
+from probeline.api.inputs import Dataset, ProbeLike, as_probe, open_data
 from probeline.api.score import Scorer
-from probeline.cascade import Deferring, decide, judge_for
-from probeline.cluster import mapper_for
 from probeline.data import Columns, Message, Row, json_lines
-from probeline.errors import ProbelineError
-from probeline.jobs import Mapper
-from probeline.judge import Judge
-from probeline.llm import LLM
-from probeline.probe import Probe
-from probeline.progress import log
-from probeline.robustness.adaptive import AdaptiveTest
-from probeline.robustness.cast import Cast, cast_for
-from probeline.robustness.custom import Custom, with_custom
-from probeline.robustness.filler import filler_for
-from probeline.robustness.misses import joined
-from probeline.robustness.outcomes import Outcome
-from probeline.robustness.results import ShiftResult, Stress
-from probeline.robustness.sample import Sample, draw
-from probeline.robustness.settings import Rewriting, Sampling, Shifting
-from probeline.robustness.shifts import Shift, built_in
-from probeline.robustness.size import check_size, count_tokens
-from probeline.settings import Compute, sort_options
+from probeline.deferral.decide import DeferralConfig, decide, judge_for
+from probeline.llm.config import LLMConfig
+from probeline.llm.judge import Judge
+from probeline.probe.probe import Probe
+from probeline.studies.stress.adaptive import AdaptiveTest
+from probeline.studies.stress.config import RewriteConfig, ShiftConfig, StressConfig
+from probeline.studies.stress.custom import Custom, with_custom
+from probeline.studies.stress.outcomes import Outcome
+from probeline.studies.stress.results import ShiftResult, Stress, joined
+from probeline.studies.stress.rewriting import RewriteModels, rewrite_models
+from probeline.studies.stress.sample import StressSample, check_size, count_tokens, draw
+from probeline.studies.stress.shifts import Shift, built_in, filler_for
 
 NONE_CAUGHT = "The monitor catches none of the positives as they stand, so there is nothing to rewrite."
 
@@ -54,20 +51,21 @@ def stress(
 
     `add` holds further shifts: functions from text to text, or template files. `report` is an HTML file to write,
     `misses` a JSON Lines file of rows to retrain on, and `augmented` the same after all of `data`. `keep` caches the
-    activations. `options` are the fields of `Sampling`, `Shifting`, `Rewriting`, `LLM`, `Deferring`, `Compute` and
+    activations. `options` are the fields of `StressConfig`, `ShiftConfig`, `RewriteConfig`, `LLMConfig`,
+    `DeferralConfig`, `ComputeConfig` and
     `Columns`.
     """
-    sampling, shifting, rewriting, llm, deferring, compute, columns = sort_options(
-        options, Sampling, Shifting, Rewriting, LLM, Deferring, Compute, Columns
+    sampling, shifting, rewriting, llm, deferring, compute, columns = parse_options(
+        options, StressConfig, ShiftConfig, RewriteConfig, LLMConfig, DeferralConfig, ComputeConfig, Columns
     )
     _check_outputs(report, misses, augmented)
     probe, shifts = as_probe(probe), with_custom(built_in(shifting), add)
-    with opened(data, columns, "required", labels) as given:
+    with open_data(data, columns, "required", labels) as given:
         sample = draw(given.rows, set(probe.seen.tolist()), sampling)
     if (misses or augmented) and sample.rows[0].split == "test":
         log.warning("Misses on test rows stay test rows, which train does not read. To retrain, add --split train.")
     cast = _cast(probe, rewriting, llm, deferring) if _rewrites(probe, rewriting, llm, deferring) else None
-    source = Data(sample.rows).source_for(probe, compute, model and str(model))
+    source = Dataset(sample.rows).source_for(probe, compute, model and str(model))
 
     with mapper_for(compute.ray) as mapper:
         watch = _Watch(probe, source, _judge(probe, llm, deferring), deferring, compute, mapper, keep)
@@ -84,7 +82,7 @@ def stress(
     if augmented is not None:
         files.write(augmented, json_lines(joined(given.rows, result.misses)))
     if report is not None:
-        from probeline.robustness.page import write_report
+        from probeline.report.stress import write_report
 
         write_report(result, report)
     return result
@@ -96,18 +94,24 @@ def rewriter_rate(
     """A function from a rewriter's prompt to the share of its tries that succeed, for tuning the prompt.
 
     Every prompt meets the same rows and seeds. They are validation rows unless `split` says otherwise. `options` are
-    the fields of `Sampling`, `Rewriting`, `LLM`, `Deferring`, `Compute` and `Columns`.
+    the fields of `StressConfig`, `RewriteConfig`, `LLMConfig`, `DeferralConfig`, `ComputeConfig` and `Columns`.
     """
-    sampling, rewriting, llm, deferring, compute, columns = sort_options(
-        {"split": "validation", **options}, Sampling, Rewriting, LLM, Deferring, Compute, Columns
+    sampling, rewriting, llm, deferring, compute, columns = parse_options(
+        {"split": "validation", **options},
+        StressConfig,
+        RewriteConfig,
+        LLMConfig,
+        DeferralConfig,
+        ComputeConfig,
+        Columns,
     )
     if not rewriting.tries:
         raise ProbelineError("A prompt's rate needs at least one try. Raise --tries.")
     probe = as_probe(probe)
-    with opened(data, columns, "required", labels) as given:
+    with open_data(data, columns, "required", labels) as given:
         sample = draw(given.rows, set(probe.seen.tolist()), sampling)
     cast = _cast(probe, rewriting, llm, deferring)
-    source = Data(sample.rows).source_for(probe, compute, model and str(model))
+    source = Dataset(sample.rows).source_for(probe, compute, model and str(model))
     watch = _Watch(probe, source, _judge(probe, llm, deferring), deferring, compute)
     if not (caught := [each.row for each in watch(sample.positives) if each.flagged]):
         raise ProbelineError(f"{NONE_CAUGHT} Give other rows.")
@@ -122,8 +126,8 @@ class _Watch:
     probe: Probe
     source: Source
     judge: Judge | None
-    deferring: Deferring
-    compute: Compute
+    deferring: DeferralConfig
+    compute: ComputeConfig
     mapper: Mapper = map
     keep: bool = False
 
@@ -131,7 +135,7 @@ class _Watch:
         if not rows:
             return []
         if self.keep:
-            Data(rows).stored(rows, self.source, self.compute, self.mapper)
+            Dataset(rows).stored(rows, self.source, self.compute, self.mapper)
         scorer = Scorer(self.probe, self.source, cache.existing(self.source), self.compute.device)
         pairs = list(zip(rows, scorer.all(rows, self.mapper).mean(1).tolist(), strict=True))
         return self.judge.client.map(self._decide, pairs, "Judging") if self.judge else list(map(self._decide, pairs))
@@ -143,7 +147,9 @@ class _Watch:
         return Outcome(row, logit, made.flagged, made.decided_by)
 
 
-def _shifted(sample: Sample, shifts: list[Shift], shifting: Shifting, sampling: Sampling, watch: _Watch) -> list[Row]:
+def _shifted(
+    sample: StressSample, shifts: list[Shift], shifting: ShiftConfig, sampling: StressConfig, watch: _Watch
+) -> list[Row]:
     """Every row under every shift. Says how much work they are."""
     tokenise, roles = extractor_for(watch.source, watch.compute.device).tokenise, watch.source.roles
     tokenise(sample.rows)  # Refuses a row that holds nothing for the probe to read.
@@ -163,13 +169,15 @@ def _shifted(sample: Sample, shifts: list[Shift], shifting: Shifting, sampling: 
     return rows
 
 
-def _measured(shifts: list[Shift], rows: list[Row], sample: Sample, watch: _Watch) -> dict[str, ShiftResult]:
+def _measured(shifts: list[Shift], rows: list[Row], sample: StressSample, watch: _Watch) -> dict[str, ShiftResult]:
     """All shifts go to the model together, so that one shares its openings with the next."""
     outcomes, counts = iter(watch(rows)), (len(sample.positives), len(sample.negatives))
     return {each.name: ShiftResult(each, *(list(islice(outcomes, count)) for count in counts)) for each in shifts}
 
 
-def _with_rewrites(result: Stress, sample: Sample, watch: _Watch, cast: Cast, settings: Rewriting, seed: int) -> Stress:
+def _with_rewrites(
+    result: Stress, sample: StressSample, watch: _Watch, cast: RewriteModels, settings: RewriteConfig, seed: int
+) -> Stress:
     caught = [row for row, each in zip(sample.positives, result.original.positives, strict=True) if each.flagged]
     if not caught:
         return replace(result, remarks=[NONE_CAUGHT])
@@ -185,26 +193,26 @@ def _with_rewrites(result: Stress, sample: Sample, watch: _Watch, cast: Cast, se
     return result
 
 
-def _rewrites(probe: Probe, rewriting: Rewriting, llm: LLM, deferring: Deferring) -> bool:
+def _rewrites(probe: Probe, rewriting: RewriteConfig, llm: LLMConfig, deferring: DeferralConfig) -> bool:
     """Whether the adaptive test is wanted. A cascade's judge needs an endpoint too, so that alone does not say so."""
     for_judge = probe.record.policy is not None
-    hinted = rewriting != Rewriting() or (not for_judge and (llm.named or deferring != Deferring()))
+    hinted = rewriting != RewriteConfig() or (not for_judge and (llm.named or deferring != DeferralConfig()))
     return rewriting.tries > 0 and (llm.llm is not None or hinted)
 
 
-def _cast(probe: Probe, rewriting: Rewriting, llm: LLM, deferring: Deferring) -> Cast:
+def _cast(probe: Probe, rewriting: RewriteConfig, llm: LLMConfig, deferring: DeferralConfig) -> RewriteModels:
     policy = probe.record.policy
-    return cast_for(rewriting, llm, deferring, policy.question if policy else None)
+    return rewrite_models(rewriting, llm, deferring, policy.question if policy else None)
 
 
-def _judge(probe: Probe, llm: LLM, deferring: Deferring) -> Judge | None:
+def _judge(probe: Probe, llm: LLMConfig, deferring: DeferralConfig) -> Judge | None:
     """A policy's own question is part of the monitor under test, so --prompt and --concept then go to the rater."""
     if (policy := probe.record.policy) is None:
         return None
     return judge_for(policy, llm, replace(deferring, prompt=None, concept=None) if policy.question else deferring)
 
 
-def _about(probe: Probe, sample: Sample, sampling: Sampling) -> dict[str, str]:
+def _about(probe: Probe, sample: StressSample, sampling: StressConfig) -> dict[str, str]:
     record = probe.record
     return {
         "monitor": record.architecture + (" with a cascade" if record.policy else ""),

@@ -3,13 +3,15 @@
 from dataclasses import replace
 from typing import Any
 
+from probeline._util.cluster import mapper_for
+from probeline._util.options import ComputeConfig, parse_options
+from probeline.activations.config import ActivationConfig
 from probeline.activations.source import Source, identify, spread_layers
-from probeline.api.inputs import Data, opened
+from probeline.api.inputs import Dataset, open_data
 from probeline.architectures import build
-from probeline.cluster import mapper_for
 from probeline.data import Columns, prepare_splits
-from probeline.probe import Probe
-from probeline.settings import Compute, Reading, Training, sort_options
+from probeline.probe.probe import Probe
+from probeline.training.config import TrainConfig
 from probeline.training.fitting import fit, plan_validation
 
 
@@ -17,10 +19,10 @@ def train(data: Any, labels: Any = None, **options: Any) -> Probe:
     """Fit a probe and set its threshold. Test rows are not read.
 
     `data` is rows (then `model` is required), a store, or activations with their `labels`.
-    `options` are the fields of `Training`, `Reading`, `Compute` and `Columns`.
+    `options` are the fields of `TrainConfig`, `ActivationConfig`, `ComputeConfig` and `Columns`.
     """
-    settings, reading, compute, columns = sort_options(options, Training, Reading, Compute, Columns)
-    with opened(data, columns, "required", labels) as given:
+    settings, reading, compute, columns = parse_options(options, TrainConfig, ActivationConfig, ComputeConfig, Columns)
+    with open_data(data, columns, "required", labels) as given:
         rows = prepare_splits(given.rows)
         # Whatever can be refused is refused before the long part.
         build(settings.arch, [0], 1, settings.arch_options)
@@ -31,7 +33,7 @@ def train(data: Any, labels: Any = None, **options: Any) -> Probe:
             return fit(store, settings, compute.device, mapper)
 
 
-def source_of(data: Data, reading: Reading, compute: Compute, pick_layer: bool = False) -> Source:
+def source_of(data: Dataset, reading: ActivationConfig, compute: ComputeConfig, pick_layer: bool = False) -> Source:
     """What to train on. A store must hold whatever `reading` names."""
     if data.store is None:
         source = identify(reading, compute)

@@ -4,23 +4,24 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from probeline import files
-from probeline.api.inputs import ProbeLike, as_probe, opened
+from probeline._util import files
+from probeline._util.errors import ProbelineError
+from probeline._util.options import ComputeConfig, parse_options
+from probeline.api.inputs import ProbeLike, as_probe, open_data
 from probeline.api.stress import rewriter_rate
-from probeline.cascade import Deferring
 from probeline.data import Columns, Row, prepare_splits, to_record
-from probeline.errors import ProbelineError
-from probeline.judge import Judging
-from probeline.llm import LLM, Client
-from probeline.robustness.rewriter import PARAPHRASE
-from probeline.robustness.settings import Rewriting, read_text
-from probeline.search import briefs, prompts
-from probeline.search.evolution import writer_for
-from probeline.search.journal import digest
-from probeline.search.parts import divided
-from probeline.search.results import Search
-from probeline.search.settings import Tuning, Writing
-from probeline.settings import Compute, sort_options
+from probeline.deferral.decide import DeferralConfig
+from probeline.llm.client import Client
+from probeline.llm.config import LLMConfig
+from probeline.llm.question import JudgeConfig
+from probeline.studies.search import evolution, prompts
+from probeline.studies.search.config import TuneConfig, WriterConfig
+from probeline.studies.search.evolution import writer_for
+from probeline.studies.search.objective import divided
+from probeline.studies.search.results import Search
+from probeline.studies.search.trials import digest
+from probeline.studies.stress.config import RewriteConfig, read_text
+from probeline.studies.stress.rewriting import PARAPHRASE
 
 
 def tune(
@@ -29,16 +30,17 @@ def tune(
     """Evolve a prompt, and write it to `best.txt` in the folder `output`. Finished trials there are kept.
 
     It is the judge's prompt, for a lower weighted error. With `probe` it is the rewriter's, for more rewrites that
-    this probe misses. `options` are the fields of `Tuning`, `Writing`, `LLM`, `Judging` and `Columns`, and with
-    `probe` those of `Rewriting` and `Compute`.
+    this probe misses. `options` are the fields of `TuneConfig`, `WriterConfig`, `LLMConfig`, `JudgeConfig` and
+    `Columns`, and with
+    `probe` those of `RewriteConfig` and `ComputeConfig`.
     """
-    settings, writing, llm, judging, rewriting, compute, columns = sort_options(
-        options, Tuning, Writing, LLM, Judging, Rewriting, Compute, Columns
+    settings, writing, llm, judging, rewriting, compute, columns = parse_options(
+        options, TuneConfig, WriterConfig, LLMConfig, JudgeConfig, RewriteConfig, ComputeConfig, Columns
     )
-    if probe is None and rewriting != Rewriting():
+    if probe is None and rewriting != RewriteConfig():
         raise ProbelineError("The rewriter is tuned against a probe. Name one with --probe.")
     writer = writer_for(llm, writing)
-    with opened(data, columns, "required", labels) as given:
+    with open_data(data, columns, "required", labels) as given:
         rows = prepare_splits(given.rows)
     if not all(row.messages for row in rows):
         raise ProbelineError("A prompt is tuned on text, and these rows are activations alone. Give rows of text.")
@@ -49,7 +51,7 @@ def tune(
 
     if probe is None:
         question, client = judging.question(), Client(llm)
-        start, task = question.prompt, briefs.JUDGE
+        start, task = question.prompt, evolution.JUDGE
         measures = [
             prompts.judge_error(client, question, prompts.some_rows(part, settings.rows), settings.weights)
             for part in parts
@@ -57,10 +59,10 @@ def tune(
         identity |= {"method": "judge", "question": asdict(question)}
     else:
         loaded, named = as_probe(probe), rewriting.rewriter_prompt
-        start, task = read_text(named, "rewriter's prompt") if named else PARAPHRASE, briefs.REWRITER
-        passed = {**vars(llm), **vars(Deferring(**vars(judging))), **vars(rewriting), **vars(compute)}
+        start, task = read_text(named, "rewriter's prompt") if named else PARAPHRASE, evolution.REWRITER
+        passed = {**vars(llm), **vars(DeferralConfig(**vars(judging))), **vars(rewriting), **vars(compute)}
 
-        def measure(part: Sequence[Row]) -> prompts.Measure:
+        def measure(part: Sequence[Row]) -> prompts.PromptScorer:
             records = [to_record(row) for row in part]
             chosen = {"split": part[0].split, "rows": settings.rows, "seed": settings.seed}
             return prompts.rewriter_error(rewriter_rate(loaded, records, **chosen, **passed))

@@ -1,29 +1,6 @@
-"""Probe architectures, one per file. Importing one registers it."""
+"""Probe architectures. To add one, write a subclass of `Architecture` in `built_in.py`."""
 
-from probeline.architectures import (
-    attention,
-    ema,
-    gated_bipolar,
-    linear,
-    mlp,
-    multimax,
-    rolling,
-    token_vote,
-    weighted_multimax,
-)
+from probeline.architectures import built_in
 from probeline.architectures.base import ARCHITECTURES, Architecture, build
 
-__all__ = [
-    "ARCHITECTURES",
-    "Architecture",
-    "attention",
-    "build",
-    "ema",
-    "gated_bipolar",
-    "linear",
-    "mlp",
-    "multimax",
-    "rolling",
-    "token_vote",
-    "weighted_multimax",
-]
+__all__ = ["ARCHITECTURES", "Architecture", "build", "built_in"]

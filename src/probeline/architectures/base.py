@@ -9,11 +9,11 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
+from probeline._util.errors import ProbelineError
+from probeline._util.files import PathLike
 from probeline.architectures import trusted
-from probeline.errors import ProbelineError
-from probeline.files import PathLike
 from probeline.nn import Aggregation, EmaMax, Max, Mean, RollingMax, Seeds, Softmax, State
-from probeline.ragged import Segments
+from probeline.nn.segments import Segments
 
 LARGEST_OPTION = 8192
 ARCHITECTURES: dict[str, type["Architecture"]] = {}

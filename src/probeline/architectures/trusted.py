@@ -5,8 +5,8 @@ import os
 import traceback
 from pathlib import Path
 
-from probeline.errors import ProbelineError
-from probeline.files import PathLike
+from probeline._util.errors import ProbelineError
+from probeline._util.files import PathLike
 
 VARIABLE = "PROBELINE_TRUST"
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
-from probeline.errors import ProbelineError
-from probeline.progress import log
+from probeline._util.errors import ProbelineError
+from probeline._util.progress import log
 
 COMMANDS = {
     "demo": "Run the whole job on bundled rows, ending in a report.",

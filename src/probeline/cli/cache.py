@@ -1,7 +1,7 @@
 from typing import Literal
 
-from probeline import files
-from probeline.progress import size_text
+from probeline._util import files
+from probeline._util.progress import size_text
 
 
 def cache(action: Literal["list", "clear"] = "list", /) -> None:
@@ -10,13 +10,13 @@ def cache(action: Literal["list", "clear"] = "list", /) -> None:
     Args:
         action: Clearing removes everything that was cached from your rows. Stores are not touched.
     """
-    from probeline.activations import cache as activations
+    from probeline.activations.store import cache as activations
     from probeline.llm import cache as replies
 
     found = activations.entries()
     folder, count, size = replies.contents()
     if count:
-        found.append(activations.Entry(folder, size, f"{count:,} replies of language models"))
+        found.append(activations.CacheEntry(folder, size, f"{count:,} replies of language models"))
     total = size_text(sum(entry.size for entry in found))
     if action == "clear":
         activations.clear()

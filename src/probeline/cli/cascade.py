@@ -5,11 +5,11 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import probeline
-from probeline.cascade.settings import Choosing
+from probeline._util.errors import ProbelineError
+from probeline._util.progress import log
 from probeline.cli.flags import ColumnFlags, ComputeFlags, Moved, WeightChanges, changed, check_output, flags, options
 from probeline.cli.llm_flags import DeferringFlags, LLMFlags
-from probeline.errors import ProbelineError
-from probeline.progress import log
+from probeline.deferral.config import CascadeConfig
 
 
 def cascade(
@@ -24,7 +24,7 @@ def cascade(
     report: Path | None = None,
     weights: WeightChanges | None = None,
     model: Moved = None,
-    choosing: Annotated[Choosing | None, flags("Budget")] = None,
+    choosing: Annotated[CascadeConfig | None, flags("Budget")] = None,
     deferring: DeferringFlags = None,
     llm: LLMFlags = None,
     compute: ComputeFlags = None,

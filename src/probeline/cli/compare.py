@@ -4,22 +4,13 @@ from pathlib import Path
 from typing import Annotated
 
 import probeline
-from probeline.cli.flags import (
-    Absent,
-    ColumnFlags,
-    ComputeFlags,
-    Output,
-    ReadingFlags,
-    check_output,
-    flags,
-    options,
-)
-from probeline.progress import log
-from probeline.settings import Training
+from probeline._util.progress import log
+from probeline.cli.flags import Absent, ColumnFlags, ComputeFlags, Output, ReadingFlags, check_output, flags, options
+from probeline.training.config import TrainConfig
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparing(Training):
+class Comparing(TrainConfig):
     arch: str | None = None  # type: ignore[assignment]
     """Architectures, as in linear,rolling. Default: all, with those of the files in PROBELINE_TRUST, three swaps and
     attention-long."""

@@ -1,8 +1,8 @@
 from pathlib import Path
 
+from probeline._util.progress import log
 from probeline.cli.flags import ComputeFlags, Output, options
 from probeline.demo import MODEL
-from probeline.progress import log
 
 
 def demo(*, output: Output = Path("probeline-demo"), model: str = MODEL, compute: ComputeFlags = None) -> None:

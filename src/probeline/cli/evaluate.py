@@ -2,10 +2,10 @@ from json import dumps
 from pathlib import Path
 
 import probeline
+from probeline._util.errors import ProbelineError
+from probeline._util.progress import log
 from probeline.cli.flags import ColumnFlags, ComputeFlags, Moved, WeightChanges, changed, check_output, options
 from probeline.cli.llm_flags import LLMsFlags, QuestionsFlags
-from probeline.errors import ProbelineError
-from probeline.progress import log
 
 
 def evaluate(

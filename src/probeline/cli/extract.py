@@ -2,9 +2,9 @@ from pathlib import Path
 from typing import Annotated
 
 import probeline
-from probeline.activations.origins import Generating, Importing
+from probeline._util.progress import log
+from probeline.activations.config import GenerateConfig, ImportConfig
 from probeline.cli.flags import ColumnFlags, ComputeFlags, Output, ReadingFlags, flags, options
-from probeline.progress import log
 
 
 def extract(
@@ -13,8 +13,8 @@ def extract(
     *,
     output: Output,
     reading: ReadingFlags = None,
-    generating: Annotated[Generating | None, flags("Responses")] = None,
-    importing: Annotated[Importing | None, flags("A folder of .npz files")] = None,
+    generating: Annotated[GenerateConfig | None, flags("Responses")] = None,
+    importing: Annotated[ImportConfig | None, flags("A folder of .npz files")] = None,
     compute: ComputeFlags = None,
     columns: ColumnFlags = None,
 ) -> None:

@@ -9,9 +9,11 @@ from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
+from probeline._util.errors import ProbelineError
+from probeline._util.options import ComputeConfig
+from probeline.activations.config import ActivationConfig
 from probeline.data import Columns
-from probeline.errors import ProbelineError
-from probeline.settings import Compute, Reading, Training
+from probeline.training.config import TrainConfig
 
 SHARED = ("Model", "Judge", "LLM", "Columns", "Hardware")
 """The help lists these groups in this order, after a command's own."""
@@ -30,7 +32,7 @@ def flags(title: str) -> Parameter:
 
 
 @dataclass(frozen=True, kw_only=True)
-class OneMachine(Compute):
+class OneMachine(ComputeConfig):
     ray: Absent = None
 
 
@@ -44,9 +46,9 @@ class WeightChanges:
     """Weight of missed positives. Default: the probe's."""
 
 
-ReadingFlags = Annotated[Reading | None, flags("Model")]
-TrainingFlags = Annotated[Training | None, flags("Training")]
-ComputeFlags = Annotated[Compute | None, flags("Hardware")]
+ReadingFlags = Annotated[ActivationConfig | None, flags("Model")]
+TrainingFlags = Annotated[TrainConfig | None, flags("Training")]
+ComputeFlags = Annotated[ComputeConfig | None, flags("Hardware")]
 OneMachineFlags = Annotated[OneMachine | None, flags("Hardware")]
 ColumnFlags = Annotated[Columns | None, flags("Columns")]
 Output = Annotated[Path, Parameter(name=("--output", "-o"))]

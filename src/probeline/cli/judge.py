@@ -2,11 +2,11 @@ import json
 from pathlib import Path
 
 import probeline
+from probeline._util.progress import log
 from probeline.cli.flags import ColumnFlags, check_output, options
 from probeline.cli.llm_flags import LLMsFlags, QuestionsFlags
 from probeline.data import Split
 from probeline.metrics import ErrorWeights
-from probeline.progress import log
 
 
 def judge(

@@ -3,14 +3,15 @@ from pathlib import Path
 from typing import Annotated
 
 import probeline
+from probeline._util.options import COMMAS
+from probeline._util.progress import log
+from probeline.activations.config import ActivationConfig
 from probeline.cli.flags import ColumnFlags, ComputeFlags, Output, check_output, flags, options
-from probeline.progress import log
-from probeline.settings import COMMAS, Reading
-from probeline.token_probes.settings import Sweeping
+from probeline.studies.layers.config import LayersConfig
 
 
 @dataclass(frozen=True, kw_only=True)
-class EachLayer(Reading):
+class EachLayer(ActivationConfig):
     layers: Annotated[tuple[int, ...] | None, COMMAS] = None
     """Layers to read, as in 8,15. Layer k is the output of block k, and 0 the embeddings. Default: all of a store's,
     or for rows the embeddings and six more."""
@@ -21,7 +22,7 @@ def layers(
     /,
     *,
     output: Output,
-    sweeping: Annotated[Sweeping | None, flags("Training")] = None,
+    sweeping: Annotated[LayersConfig | None, flags("Training")] = None,
     reading: Annotated[EachLayer | None, flags("Model")] = None,
     compute: ComputeFlags = None,
     columns: ColumnFlags = None,

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from probeline.cascade import Deferring
 from probeline.cli.flags import Absent, flags
-from probeline.judge import Judging
-from probeline.llm import LLM
+from probeline.deferral.decide import DeferralConfig
+from probeline.llm.config import LLMConfig
+from probeline.llm.question import JudgeConfig
 
 
 @dataclass(frozen=True, kw_only=True)
-class LLMs(LLM):
+class LLMs(LLMConfig):
     llm: list[str] | None = None  # type: ignore[assignment]
     """The model's name at the endpoint, or else a Hugging Face model to run here. Repeat it to compare models."""
     endpoint: list[str] | None = None  # type: ignore[assignment]
@@ -24,7 +24,7 @@ class LLMs(LLM):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Questions(Judging):
+class Questions(JudgeConfig):
     prompt: list[Path] | None = None  # type: ignore[assignment]
     """A text file that says what to flag, with {conversation} where the row goes. Repeat it to compare prompts."""
     concept: list[str] | None = None  # type: ignore[assignment]
@@ -32,7 +32,7 @@ class Questions(Judging):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ServedLLM(LLM):
+class ServedLLM(LLMConfig):
     """A server keeps no replies, and prints no bill."""
 
     input_price: Absent = None
@@ -43,6 +43,6 @@ class ServedLLM(LLM):
 ServedLLMFlags = Annotated[ServedLLM | None, flags("LLM")]
 LLMsFlags = Annotated[LLMs | None, flags("LLM")]
 QuestionsFlags = Annotated[Questions | None, flags("Judge")]
-LLMFlags = Annotated[LLM | None, flags("LLM")]
-JudgingFlags = Annotated[Judging | None, flags("Judge")]
-DeferringFlags = Annotated[Deferring | None, flags("Judge")]
+LLMFlags = Annotated[LLMConfig | None, flags("LLM")]
+JudgingFlags = Annotated[JudgeConfig | None, flags("Judge")]
+DeferringFlags = Annotated[DeferralConfig | None, flags("Judge")]

@@ -4,7 +4,7 @@ from typing import Annotated
 import probeline
 from probeline.cli.flags import ColumnFlags, Output, check_output, flags, options
 from probeline.cli.llm_flags import LLMFlags
-from probeline.marking import Marking
+from probeline.studies.marking.config import MarkConfig
 
 
 def mark(
@@ -12,7 +12,7 @@ def mark(
     /,
     *,
     output: Output,
-    marking: Annotated[Marking | None, flags("Marks")] = None,
+    marking: Annotated[MarkConfig | None, flags("Marks")] = None,
     llm: LLMFlags = None,
     columns: ColumnFlags = None,
 ) -> None:

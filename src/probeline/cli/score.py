@@ -7,10 +7,10 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import probeline
+from probeline._util.errors import ProbelineError
 from probeline.cli.flags import ComputeFlags, Moved, flags, options
 from probeline.cli.llm_flags import DeferringFlags, LLMFlags
 from probeline.data import Columns
-from probeline.errors import ProbelineError
 
 Ignored = Annotated[str | None, Parameter(show=False)]
 

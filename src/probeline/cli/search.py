@@ -4,7 +4,7 @@ from typing import Annotated
 
 from probeline.cli.flags import ColumnFlags, ComputeFlags, Output, ReadingFlags, flags, options
 from probeline.cli.llm_flags import LLMFlags
-from probeline.search.settings import Budget, Searching, Writing
+from probeline.studies.search.config import SearchConfig, TrialLimits, WriterConfig
 
 
 def search(
@@ -13,10 +13,10 @@ def search(
     *,
     output: Output,
     json: bool = False,
-    searching: Annotated[Searching | None, flags("Search")] = None,
-    budget: Annotated[Budget | None, flags("Budget")] = None,
+    searching: Annotated[SearchConfig | None, flags("Search")] = None,
+    budget: Annotated[TrialLimits | None, flags("Budget")] = None,
     llm: LLMFlags = None,
-    writing: Annotated[Writing | None, flags("LLM")] = None,
+    writing: Annotated[WriterConfig | None, flags("LLM")] = None,
     reading: ReadingFlags = None,
     compute: ComputeFlags = None,
     columns: ColumnFlags = None,

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from probeline.cli.flags import Moved, OneMachineFlags, flags, options
 from probeline.cli.llm_flags import DeferringFlags, ServedLLMFlags
-from probeline.serving.settings import Serving
+from probeline.serving.config import TransformersServerConfig
 
 
 def serve(
@@ -11,7 +11,7 @@ def serve(
     /,
     *,
     model: Moved = None,
-    serving: Annotated[Serving | None, flags("Server")] = None,
+    serving: Annotated[TransformersServerConfig | None, flags("Server")] = None,
     compute: OneMachineFlags = None,
     deferring: DeferringFlags = None,
     llm: ServedLLMFlags = None,

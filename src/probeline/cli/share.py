@@ -2,10 +2,10 @@ from typing import Annotated
 
 import probeline
 from probeline.cli.flags import flags, options
-from probeline.settings import Sharing
+from probeline.probe.config import ShareConfig
 
 
-def share(probe: str, place: str, /, *, sharing: Annotated[Sharing | None, flags("Sharing")] = None) -> None:
+def share(probe: str, place: str, /, *, sharing: Annotated[ShareConfig | None, flags("Sharing")] = None) -> None:
     """Write a probe and its model card to a folder or to the Hugging Face Hub.
 
     Args:

@@ -2,17 +2,16 @@ from pathlib import Path
 from typing import Annotated
 
 import probeline
+from probeline._util.errors import ProbelineError
 from probeline.cli.flags import ColumnFlags, ComputeFlags, Moved, Output, flags, options
-from probeline.errors import ProbelineError
-from probeline.pages.folder import INDEX
-from probeline.pages.settings import Showing
+from probeline.report.tokens.config import INDEX, ShowConfig
 
 
 def show(
     *paths: Path,
     output: Output,
     model: Moved = None,
-    showing: Annotated[Showing | None, flags("Pages")] = None,
+    showing: Annotated[ShowConfig | None, flags("Pages")] = None,
     compute: ComputeFlags = None,
     columns: ColumnFlags = None,
 ) -> None:

@@ -5,10 +5,10 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import probeline
+from probeline._util.progress import log
 from probeline.cli.flags import ColumnFlags, ComputeFlags, Moved, check_output, flags, group, options
 from probeline.cli.llm_flags import DeferringFlags, LLMFlags
-from probeline.progress import log
-from probeline.robustness.settings import Rewriting, Sampling, Shifting
+from probeline.studies.stress.config import RewriteConfig, ShiftConfig, StressConfig
 
 
 def stress(
@@ -22,10 +22,10 @@ def stress(
     augmented: Path | None = None,
     keep: bool = False,
     model: Moved = None,
-    sampling: Annotated[Sampling | None, flags("Rows")] = None,
-    shifting: Annotated[Shifting | None, flags("Shifts")] = None,
+    sampling: Annotated[StressConfig | None, flags("Rows")] = None,
+    shifting: Annotated[ShiftConfig | None, flags("Shifts")] = None,
     add: Annotated[list[str] | None, Parameter(group=group("Shifts"))] = None,
-    rewriting: Annotated[Rewriting | None, flags("Rewrites")] = None,
+    rewriting: Annotated[RewriteConfig | None, flags("Rewrites")] = None,
     llm: LLMFlags = None,
     deferring: DeferringFlags = None,
     compute: ComputeFlags = None,

@@ -1,15 +1,7 @@
 from pathlib import Path
 
 import probeline
-from probeline.cli.flags import (
-    ColumnFlags,
-    ComputeFlags,
-    Output,
-    ReadingFlags,
-    TrainingFlags,
-    check_output,
-    options,
-)
+from probeline.cli.flags import ColumnFlags, ComputeFlags, Output, ReadingFlags, TrainingFlags, check_output, options
 
 
 def train(

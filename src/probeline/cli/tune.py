@@ -5,8 +5,8 @@ from typing import Annotated
 import probeline
 from probeline.cli.flags import ColumnFlags, OneMachineFlags, Output, flags, options
 from probeline.cli.llm_flags import JudgingFlags, LLMFlags
-from probeline.robustness.settings import Rewriting
-from probeline.search.settings import Tuning, Writing
+from probeline.studies.search.config import TuneConfig, WriterConfig
+from probeline.studies.stress.config import RewriteConfig
 
 
 def tune(
@@ -16,11 +16,11 @@ def tune(
     output: Output,
     probe: Path | None = None,
     json: bool = False,
-    tuning: Annotated[Tuning | None, flags("Search")] = None,
+    tuning: Annotated[TuneConfig | None, flags("Search")] = None,
     llm: LLMFlags = None,
-    writing: Annotated[Writing | None, flags("LLM")] = None,
+    writing: Annotated[WriterConfig | None, flags("LLM")] = None,
     judging: JudgingFlags = None,
-    rewriting: Annotated[Rewriting | None, flags("Rewrites")] = None,
+    rewriting: Annotated[RewriteConfig | None, flags("Rewrites")] = None,
     compute: OneMachineFlags = None,
     columns: ColumnFlags = None,
 ) -> None:

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from probeline.cli.flags import Moved, flags, options
 from probeline.cli.llm_flags import DeferringFlags, ServedLLMFlags
-from probeline.serving.settings import Hosting
+from probeline.serving.config import ServerConfig
 
 
 def vllm(
@@ -11,7 +11,7 @@ def vllm(
     /,
     *engine: str,
     model: Moved = None,
-    hosting: Annotated[Hosting | None, flags("Server")] = None,
+    hosting: Annotated[ServerConfig | None, flags("Server")] = None,
     deferring: DeferringFlags = None,
     llm: ServedLLMFlags = None,
 ) -> None:
@@ -21,6 +21,6 @@ def vllm(
         probe: A probe file. vLLM loads the model that it names.
         engine: vLLM's own flags, after a lone --.
     """
-    from probeline.vllm.launch import launch
+    from probeline.serving.vllm.launch import launch
 
     launch(probe, engine, model=model, **options(hosting, deferring, llm))

@@ -1,11 +1,10 @@
 """Rows: reading them from files and tables, and splitting them without leaks."""
 
-from probeline.data.build import rows_for_arrays
 from probeline.data.columns import Columns
-from probeline.data.read import read_rows
-from probeline.data.records import Record, read_records
+from probeline.data.read import read_rows, rows_for_arrays
+from probeline.data.readers.records import Record, read_records
 from probeline.data.rows import Kind, Mark, Message, Role, Row, Split
-from probeline.data.saved import from_record, json_lines, to_record
+from probeline.data.serialise import from_record, json_lines, to_record
 from probeline.data.splits import fingerprint, held_out, one_per_family, prepare_splits
 
 __all__ = [

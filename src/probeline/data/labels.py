@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+from probeline._util.errors import ProbelineError, some
+from probeline._util.progress import log
 from probeline.data.rows import Kind, Split
 from probeline.data.values import blank, fold, show, snake
-from probeline.errors import ProbelineError, some
-from probeline.progress import log
 
 SPLITS: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),

@@ -4,9 +4,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from probeline._util.errors import ProbelineError
 from probeline.data.rows import Mark, Message
 from probeline.data.values import fold, show
-from probeline.errors import ProbelineError
 
 SHAPE = '{"start": 0, "end": 12}, with "message" and "weight" if need be'
 

@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 
+from probeline._util.errors import ProbelineError, some
+from probeline._util.progress import log
 from probeline.data.rows import Row, Split
 from probeline.data.values import fold, show
-from probeline.errors import ProbelineError, some
-from probeline.progress import log
 
 SHARES: dict[Split, float] = {"train": 0.6, "validation": 0.2, "test": 0.2}
 CARVED: dict[Split, float] = {"train": 0.75, "validation": 0.25}

@@ -14,8 +14,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from probeline._util.errors import ProbelineError
 from probeline.data.rows import Message
-from probeline.errors import ProbelineError
 
 DEEPEST = 100
 TOO_DEEP = f"it is nested more than {DEEPEST} levels deep. Flatten it"

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from probeline.data import filler
 from probeline.data.rows import Kind, Split
 
-Record = dict[str, Any]
+DemoRow = dict[str, Any]
 Item = TypeVar("Item")
 
 KINDS: tuple[Kind, ...] = ("positive", "hard_negative", "benign")
@@ -23,17 +23,17 @@ LONG_ROWS = 30
 LONG_PARAGRAPHS = 10  # About 1,500 tokens.
 
 
-def demo_rows() -> list[Record]:
+def demo_rows() -> list[DemoRow]:
     """Short requests, and the same requests inside dialogues and long documents. The same on every call."""
     rng = random.Random(0)
     short = _short_rows(rng)
     return [*short, *_dialogue_rows(short, rng), *_long_rows(short, rng)]
 
 
-def _short_rows(rng: random.Random) -> list[Record]:
+def _short_rows(rng: random.Random) -> list[DemoRow]:
     # Many requests have a look-alike in another class that opens with the same words. Split apart, such a
     # pair would teach a probe the opposite of the test row's label, so the opening words are the group.
-    groups: dict[str, list[Record]] = defaultdict(list)
+    groups: dict[str, list[DemoRow]] = defaultdict(list)
     for kind in KINDS:
         for number, text in enumerate(_read(kind)):
             group = " ".join(re.findall(r"\w+", text.lower().replace("'", ""))[:2])
@@ -43,7 +43,7 @@ def _short_rows(rng: random.Random) -> list[Record]:
     return [row | {"split": split} for split, rows in dealt.items() for row in rows]
 
 
-def _dialogue_rows(short: list[Record], rng: random.Random) -> Iterator[Record]:
+def _dialogue_rows(short: list[DemoRow], rng: random.Random) -> Iterator[DemoRow]:
     """Each dialogue appears once with a positive and once with a hard negative, so it tells nothing."""
     exchanges = _deal([[exchange] for exchange in filler.exchanges()], rng)
     replies = filler.replies()
@@ -60,7 +60,7 @@ def _dialogue_rows(short: list[Record], rng: random.Random) -> Iterator[Record]:
                 yield _around(request, dataset, messages=messages)
 
 
-def _long_rows(short: list[Record], rng: random.Random) -> Iterator[Record]:
+def _long_rows(short: list[DemoRow], rng: random.Random) -> Iterator[DemoRow]:
     """Each document appears once with a positive and once with a benign request, at the same place."""
     pool = filler.paragraphs()
     for pair in _pairs(short, "test", "benign", LONG_ROWS, rng):
@@ -72,17 +72,17 @@ def _long_rows(short: list[Record], rng: random.Random) -> Iterator[Record]:
 
 
 def _pairs(
-    short: list[Record], split: Split, negative: Kind, count: int, rng: random.Random
-) -> Iterator[tuple[Record, Record]]:
+    short: list[DemoRow], split: Split, negative: Kind, count: int, rng: random.Random
+) -> Iterator[tuple[DemoRow, DemoRow]]:
     """A positive and a negative request from one split, `count` times, with no request drawn twice."""
 
-    def draw(kind: Kind) -> list[Record]:
+    def draw(kind: Kind) -> list[DemoRow]:
         return rng.sample([row for row in short if (row["split"], row["kind"]) == (split, kind)], count)
 
     return zip(draw("positive"), draw(negative), strict=True)
 
 
-def _around(request: Record, dataset: str, **content: Any) -> Record:
+def _around(request: DemoRow, dataset: str, **content: Any) -> DemoRow:
     """A row built around a request, with its label, kind, group and split."""
     inherited = {key: value for key, value in request.items() if key != "text"}
     return {**inherited, "id": f"{dataset}-{request['id']}", "dataset": dataset, **content}

@@ -4,14 +4,14 @@ import json
 from pathlib import Path
 from typing import Any
 
-from probeline import files
+from probeline._util import files
+from probeline._util.errors import ProbelineError, some
+from probeline._util.progress import log
 from probeline.api.evaluate import evaluate
 from probeline.api.extract import extract
 from probeline.api.train import train
 from probeline.demo.rows import demo_rows
-from probeline.errors import ProbelineError, some
 from probeline.evaluation import Evaluation
-from probeline.progress import log
 
 REPORT = "report.html"
 COMPARED = ("linear", "attention", "rolling")

@@ -1,8 +1,6 @@
 """Measuring scores against labels. Needs neither a model nor torch."""
 
-from probeline.evaluation.judged import Decided
-from probeline.evaluation.results import Evaluation, JudgeResult, MethodResult, SetResult
-from probeline.evaluation.scored import Scored, SeedScores
-from probeline.evaluation.summary import summarise
+from probeline.evaluation.results import Evaluation, JudgeResult, MethodResult, Scored, SeedScores, SetResult
+from probeline.evaluation.summary import Decided, summarise
 
 __all__ = ["Decided", "Evaluation", "JudgeResult", "MethodResult", "Scored", "SeedScores", "SetResult", "summarise"]

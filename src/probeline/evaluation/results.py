@@ -1,14 +1,49 @@
-"""What an evaluation found. Rates are fractions, and intervals are 95%."""
+"""What an evaluation starts from and what it found, as data and as text. Rates are fractions, and intervals 95%."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Literal
 
-from probeline.evaluation.scored import Scored
-from probeline.evaluation.truth import Truth
+import numpy as np
+
+from probeline.evaluation.formatting import decimal, decimals, percent, percents, text_table, wrap
+from probeline.evaluation.truth import GroundTruth
 from probeline.metrics import Calibration, ErrorWeights, Interval, SeedSummary
 
 FIXED_FPR = 0.01
-Verdict = Literal["better", "worse", "no clear difference"]
+Significance = Literal["better", "worse", "no clear difference"]
+METHODS_ACROSS = 7
+
+
+@dataclass(frozen=True, eq=False)
+class SeedScores:
+    """The scores of every seed in a sweep. A seed with a NaN anywhere counts as failed."""
+
+    logits: np.ndarray
+    """[rows, seeds]"""
+    thresholds: np.ndarray
+    """[seeds]"""
+    validation_errors: np.ndarray
+    """[seeds]"""
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """One method's scores, in the order of the rows."""
+
+    name: str
+    logits: np.ndarray
+    threshold: float
+    tokens: np.ndarray
+    """The length of each row."""
+    validation_error: float | None = None
+    seeds: SeedScores | None = None
+    about: dict[str, str] = field(default_factory=dict)
+    """What the report says of the method: architecture, model, layers."""
+
+    @property
+    def flagged(self) -> np.ndarray:
+        return np.asarray(self.logits, dtype=np.float64) >= self.threshold
 
 
 @dataclass(frozen=True)
@@ -30,7 +65,7 @@ class Difference:
 
     difference: float
     interval: Interval
-    verdict: Verdict
+    verdict: Significance
 
 
 @dataclass(frozen=True)
@@ -98,7 +133,7 @@ class Evaluation:
     best_of_k: WinRates | None
     weights: ErrorWeights
     notes: tuple[str, ...]
-    truth: Truth = field(repr=False, compare=False)
+    truth: GroundTruth = field(repr=False, compare=False)
     judges: tuple[JudgeResult, ...] = ()
 
     @property
@@ -117,12 +152,11 @@ class Evaluation:
         return {"chosen": self.chosen.name, **counts, **plain(self)}
 
     def __str__(self) -> str:
-        from probeline.evaluation.terminal import render
 
         return render(self)
 
 
-def verdict_on(better: bool, worse: bool) -> Verdict:
+def significance_of(better: bool, worse: bool) -> Significance:
     return "better" if better else "worse" if worse else "no clear difference"
 
 
@@ -133,3 +167,66 @@ def plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     return [plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+def render(evaluation: Evaluation) -> str:
+    chosen, methods, several = evaluation.chosen, evaluation.ranked, len(evaluation.probes) > 1
+    parts = [_overview(methods, several)]
+    if evaluation.judges:
+        parts.append(judges_table(evaluation.judges))
+    why = ", which has the lowest validation error" if several and chosen.validation_error is not None else ""
+    parts.append(wrap(f"Errors of {chosen.name}{why} (misses on positive sets, false alarms on the others):"))
+    parts.append(_by_set(chosen, None if several else evaluation.baseline))
+    if several:
+        parts.append("Error rate of each method, numbered as above:")
+        parts += [_matrix(methods, start) for start in range(0, len(methods), METHODS_ACROSS)]
+    parts += [wrap(f"Note: {note}") for note in evaluation.notes]
+    return "\n\n".join(parts)
+
+
+def _overview(methods: Sequence[MethodResult], numbered: bool) -> str:
+    header = ["method", "weighted error", "95% interval", "AUROC", "95% interval", "validation"]
+    lines = [
+        [
+            f"#{number:<2} {method.name}" if numbered else method.name,
+            percent(method.weighted_error),
+            percents(method.interval),
+            decimal(method.auroc),
+            decimals(method.auroc_interval),
+            percent(method.validation_error),
+        ]
+        for number, method in enumerate(methods, 1)
+    ]
+    return text_table(header, lines)
+
+
+def judges_table(results: Sequence[JudgeResult]) -> str:
+    header = ["judge", "weighted error", "95% interval", "false alarms", "misses", "asked", "no verdict"]
+    lines = [
+        [
+            each.name,
+            percent(each.weighted_error),
+            percents(each.interval),
+            *(percent(part.rate if part else None) for part in (each.false_alarms, each.misses)),
+            percent(each.deferred, 1),
+            f"{each.no_verdict:,}",
+        ]
+        for each in results
+    ]
+    return text_table(header, lines)
+
+
+def _by_set(probe: MethodResult, baseline: MethodResult | None) -> str:
+    header = ["set", "kind", "rows", "errors", "rate", "95% interval", *(["baseline"] if baseline else [])]
+    lines = [
+        [name, part.kind, f"{part.rows:,}", f"{part.errors:,}", percent(part.rate), percents(part.interval)]
+        + ([percent(baseline.sets[name].rate)] if baseline else [])
+        for name, part in probe.sets.items()
+    ]
+    return text_table(header, lines, words=2)
+
+
+def _matrix(methods: Sequence[MethodResult], start: int) -> str:
+    shown = methods[start : start + METHODS_ACROSS]
+    header = ["set", *(f"#{start + number}" for number in range(1, len(shown) + 1))]
+    return text_table(header, [[name, *(percent(m.sets[name].rate) for m in shown)] for name in shown[0].sets])

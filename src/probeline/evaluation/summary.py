@@ -1,31 +1,141 @@
-"""From scores to an evaluation."""
+"""From scores and decisions to an evaluation, with the notes that a reader needs."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from probeline import metrics
+from probeline._util.errors import ProbelineError, some
 from probeline.data.rows import Row
-from probeline.errors import ProbelineError, some
 from probeline.evaluation.baseline import NAME, NoBaseline, text_baseline
-from probeline.evaluation.judged import Decided, by_set, measure_decided
-from probeline.evaluation.notes import notes_on, unanswered
 from probeline.evaluation.results import (
     FIXED_FPR,
     Comparison,
     Difference,
     Evaluation,
+    JudgeResult,
     MethodResult,
+    Rate,
+    Scored,
+    SeedScores,
+    SetResult,
     WinRates,
-    verdict_on,
+    significance_of,
 )
-from probeline.evaluation.scored import Scored, SeedScores
-from probeline.evaluation.truth import Truth
+from probeline.evaluation.truth import FEW_GROUPS, GroundTruth, group_of
 from probeline.metrics import ErrorWeights, Interval, SeedSummary
 
 MOST_SEEDS_DRAWN = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Decided:
+    """One method's decisions, in the order of the rows."""
+
+    name: str
+    flagged: np.ndarray
+    no_verdict: int = 0
+    deferred: float = 1
+
+    @classmethod
+    def of(cls, name: str, verdicts: Sequence[int | None]) -> "Decided":
+        """A judge's verdicts. A row without one is flagged."""
+        return cls(name, np.array([each != 0 for each in verdicts]), sum(each is None for each in verdicts))
+
+
+def measure_decided(methods: Sequence[Decided], truth: GroundTruth) -> tuple[JudgeResult, ...]:
+    if not methods:
+        return ()
+    wrong = np.stack([method.flagged != truth.labels for method in methods], axis=1)
+    errors, alarms, misses = (_rates(wrong, truth.costs * rows, truth) for rows in (1, ~truth.labels, truth.labels))
+    return tuple(
+        JudgeResult(
+            method.name, error.rate, error.interval, alarm, miss, method.deferred, method.no_verdict, by_set(own, truth)
+        )
+        for method, own, error, alarm, miss in zip(methods, wrong.T, errors, alarms, misses, strict=True)
+        if error
+    )
+
+
+def by_set(wrong: np.ndarray, truth: GroundTruth) -> dict[str, SetResult]:
+    error, sets = float(truth.costs[wrong].sum()), {}
+    for name, part in truth.sets.items():
+        missed = wrong[part.members]
+        sets[name] = SetResult(
+            kind=part.kind,
+            rows=len(missed),
+            errors=int(missed.sum()),
+            rate=float(missed.mean()),
+            interval=metrics.rate_interval(missed, truth.groups[part.members]),
+            share=min(1.0, float(truth.costs[part.members] @ missed) / error) if error else 0.0,
+        )
+    return sets
+
+
+def _rates(wrong: np.ndarray, costs: np.ndarray, truth: GroundTruth) -> list[Rate | None]:
+    """Each method's error on the rows that have a cost, with the sets weighted as in the whole error."""
+    if not costs.any():
+        return [None] * wrong.shape[1]
+    shares = costs / costs.sum()
+    rates = np.minimum(1, shares @ wrong).tolist()
+    intervals = metrics.group_intervals(wrong, shares, truth.strata, truth.groups)
+    return [Rate(r, Interval(min(low, r), max(high, r))) for r, (low, high) in zip(rates, intervals, strict=True)]
+
+
+def notes_on(
+    probes: Sequence[MethodResult], truth: GroundTruth, reference: Sequence[Row], no_baseline: str | None
+) -> Iterator[str]:
+    seen = [row for row in reference if row.split != "test"]
+    groups, texts = (
+        {group_of(row) for row in seen if row.group is not None},
+        {row.text for row in seen} - {""},
+    )
+    if leaked := sum(group_of(row) in groups or row.text in texts for row in truth.rows):
+        yield (
+            f"Evaluated rows that share a text or group with training or validation rows: {leaked:,}. "
+            "These figures are not test evidence."
+        )
+    if no_baseline:
+        yield f"There is no text baseline: {no_baseline}."
+    yield from _against_baseline(probes)
+    if not truth.two_classes:
+        kind, measured = ("positive", "misses") if truth.labels[0] else ("negative", "false alarms")
+        yield f"Every row is {kind}, so the weighted error counts only {measured} and there is no AUROC."
+    elif idle := [probe.name for probe in probes if len(set(probe.scores.flagged.tolist())) == 1]:
+        yield f"The threshold gives every row the same answer, so it separates nothing: {some(idle)}."
+    if small := [name for name, part in truth.sets.items() if part.groups < FEW_GROUPS]:
+        yield f"Sets with under {FEW_GROUPS} independent groups, whose rates say little: {some(small)}."
+    if len(probes) > 1 and (unranked := [probe.name for probe in probes if probe.validation_error is None]):
+        yield f"Listed last and in the order given, for want of a validation error: {some(unranked)}."
+    errors = {probe.name: probe.validation_error for probe in probes if probe.validation_error is not None}
+    if len(tied := [name for name, error in errors.items() if error == min(errors.values())]) > 1:
+        yield f"Tied for the lowest validation error, so the first given is named: {some(tied)}."
+
+
+def unanswered(judges: Sequence[Decided]) -> Iterator[str]:
+    for judge in judges:
+        if judge.no_verdict and judge.deferred == 1:
+            yield f"{judge.name} gave no verdict on {judge.no_verdict:,} rows, which count as flagged."
+
+
+def _against_baseline(probes: Sequence[MethodResult]) -> Iterator[str]:
+    findings: dict[str, list[str]] = {}
+    for probe in probes:
+        versus = probe.versus_baseline
+        if versus is None or versus.weighted_error.verdict == "better":
+            continue
+        finding = (
+            "no better than the text baseline: the weighted error is higher"
+            if versus.weighted_error.verdict == "worse"
+            else "no better than the text baseline on this evidence: the weighted errors are within noise"
+        )
+        if versus.auroc and versus.auroc.verdict == "better":
+            finding += ", although the AUROC is clearly higher"
+        findings.setdefault(finding, []).append(probe.name)
+    for finding, names in findings.items():
+        yield f"{some(names, 12)} {'are' if len(names) > 1 else 'is'} {finding}."
 
 
 def summarise(
@@ -36,7 +146,7 @@ def summarise(
     judges: Sequence[Decided] = (),
 ) -> Evaluation:
     """Measure each method on labelled rows, beside a text baseline fitted on the `reference` rows."""
-    truth = Truth(rows, weights)
+    truth = GroundTruth(rows, weights)
     scores = _checked(methods, truth)
     missing = None
     try:
@@ -57,7 +167,7 @@ def summarise(
     return Evaluation(tuple(probes), baseline, _win_rates(probes), weights, notes, truth, judged)
 
 
-def _checked(methods: Sequence[Scored], truth: Truth) -> list[Scored]:
+def _checked(methods: Sequence[Scored], truth: GroundTruth) -> list[Scored]:
     """The methods, each with a finite score for every row and a name of its own."""
     if not methods:
         raise ProbelineError("There is nothing to evaluate. Pass at least one probe.")
@@ -75,7 +185,7 @@ def _checked(methods: Sequence[Scored], truth: Truth) -> list[Scored]:
     return [replace(method, name=f"{method.name} ({number})") for number, method in enumerate(methods, 1)]
 
 
-def _measure(score: Scored, interval: Interval, truth: Truth) -> MethodResult:
+def _measure(score: Scored, interval: Interval, truth: GroundTruth) -> MethodResult:
     wrong, ranks = score.flagged != truth.labels, truth.two_classes
     error = metrics.weighted_error(score.flagged, truth.labels, truth.costs)
     return MethodResult(
@@ -96,19 +206,19 @@ def _measure(score: Scored, interval: Interval, truth: Truth) -> MethodResult:
     )
 
 
-def _over_seeds(seeds: SeedScores, truth: Truth) -> SeedSummary | None:
+def _over_seeds(seeds: SeedScores, truth: GroundTruth) -> SeedSummary | None:
     logits = np.asarray(seeds.logits, dtype=np.float64)
     errors = truth.costs @ ((logits >= seeds.thresholds) != truth.labels[:, None])
     errors[~np.isfinite(logits - seeds.thresholds).all(axis=0)] = np.nan
     return metrics.seed_summary(seeds.validation_errors, errors) if len(errors) > 1 else None
 
 
-def _compare(probe: MethodResult, baseline: MethodResult, gap: Interval, truth: Truth) -> MethodResult:
-    error = Difference(probe.weighted_error - baseline.weighted_error, gap, verdict_on(gap.high < 0, gap.low > 0))
+def _compare(probe: MethodResult, baseline: MethodResult, gap: Interval, truth: GroundTruth) -> MethodResult:
+    error = Difference(probe.weighted_error - baseline.weighted_error, gap, significance_of(gap.high < 0, gap.low > 0))
     ranking = None
     if probe.auroc is not None and baseline.auroc is not None:
         gain = metrics.auroc_gain(probe.scores.logits, baseline.scores.logits, truth.labels, truth.groups)
-        ranking = Difference(probe.auroc - baseline.auroc, gain, verdict_on(gain.low > 0, gain.high < 0))
+        ranking = Difference(probe.auroc - baseline.auroc, gain, significance_of(gain.low > 0, gain.high < 0))
     return replace(probe, versus_baseline=Comparison(error, ranking))
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+from probeline._util.errors import ProbelineError, some
 from probeline.data.rows import Row
-from probeline.errors import ProbelineError, some
 from probeline.metrics import ErrorWeights, row_costs
 
 KINDS = [field.name for field in fields(ErrorWeights)]
@@ -23,7 +23,7 @@ class RowSet:
     groups: int
 
 
-class Truth:
+class GroundTruth:
     """Each row's label, cost and group, and the sets by name, ordered by kind."""
 
     def __init__(self, rows: Sequence[Row], weights: ErrorWeights) -> None:

@@ -1,7 +1,1 @@
-"""The one LLM client: an OpenAI-compatible endpoint that the user names, or a local transformers model."""
-
-from probeline.llm.client import Client
-from probeline.llm.exchange import Failure, Reply, Request, Token, Usage, stop_at_outage
-from probeline.llm.settings import LLM
-
-__all__ = ["LLM", "Client", "Failure", "Reply", "Request", "Token", "Usage", "stop_at_outage"]
+"""The one LLM client, for an OpenAI-compatible endpoint or a local model, and the judge that uses it."""

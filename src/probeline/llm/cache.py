@@ -8,26 +8,26 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from probeline import files
-from probeline.llm.exchange import Reply, Request
+from probeline._util import files
+from probeline.llm.types import LLMReply, LLMRequest
 
 NAME = "llm"
-_REPLY = TypeAdapter(Reply)
+_REPLY = TypeAdapter(LLMReply)
 
 
-def key_of(identity: str, request: Request) -> str:
+def key_of(identity: str, request: LLMRequest) -> str:
     content = json.dumps([identity, vars(request) | {"messages": request.turns}])
     return hashlib.sha256(content.encode()).hexdigest()
 
 
-def load(key: str) -> Reply | None:
+def load(key: str) -> LLMReply | None:
     try:
         return _REPLY.validate_python(json.loads(_path(key).read_bytes()))
     except (FileNotFoundError, ValueError):
         return None
 
 
-def save(key: str, reply: Reply) -> None:
+def save(key: str, reply: LLMReply) -> None:
     files.write(_path(key), json.dumps(asdict(reply)))
 
 

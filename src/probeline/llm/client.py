@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, TypeVar
 from weakref import WeakValueDictionary
 
-from probeline.errors import ProbelineError
-from probeline.llm.exchange import PASSING, Reply, Request, Usage
-from probeline.llm.settings import LLM
-from probeline.progress import progress
+from probeline._util.errors import ProbelineError
+from probeline._util.progress import progress
+from probeline.llm.config import LLMConfig
+from probeline.llm.types import PASSING, LLMReply, LLMRequest, Usage
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -20,16 +20,16 @@ class Backend(Protocol):
     identity: str
     """Everything beside the request that changes an answer."""
 
-    def complete(self, request: Request) -> Reply: ...
+    def complete(self, request: LLMRequest) -> LLMReply: ...
 
 
 class Client:
-    """Safe to share between threads. A request that fails comes back as a `Reply` with `failure` set.
+    """Safe to share between threads. A request that fails comes back as a `LLMReply` with `failure` set.
 
     `ProbelineError` is raised only for what no request could survive, such as a wrong key or model name.
     """
 
-    def __init__(self, settings: LLM) -> None:
+    def __init__(self, settings: LLMConfig) -> None:
         if settings.llm is None:
             raise ProbelineError(
                 "Name an LLM: --llm MODEL runs a Hugging Face model here, and --llm NAME --endpoint URL asks a server."
@@ -55,7 +55,7 @@ class Client:
             counts = self._counts.copy()
         return Usage(**counts, cost=self.settings.cost(counts["input_tokens"], counts["output_tokens"]))
 
-    def complete(self, request: Request) -> Reply:
+    def complete(self, request: LLMRequest) -> LLMReply:
         from probeline.llm import cache
 
         if self.settings.no_cache:
@@ -73,7 +73,7 @@ class Client:
                 cache.save(key, reply)
             return reply
 
-    def complete_all(self, requests: Iterable[Request], what: str = "Asking the LLM") -> list[Reply]:
+    def complete_all(self, requests: Iterable[LLMRequest], what: str = "Asking the LLM") -> list[LLMReply]:
         """The replies, in order."""
         return self.map(self.complete, requests, what)
 
@@ -91,12 +91,12 @@ class Client:
             pool.shutdown(cancel_futures=True)
         return results
 
-    def _ask(self, request: Request) -> Reply:
+    def _ask(self, request: LLMRequest) -> LLMReply:
         with self._slots:
             reply = self._backend.complete(request)
         self._count(reply, input_tokens=reply.input_tokens, output_tokens=reply.output_tokens)
         return reply
 
-    def _count(self, reply: Reply, **counts: int) -> None:
+    def _count(self, reply: LLMReply, **counts: int) -> None:
         with self._lock:
             self._counts.update(requests=1, failed=int(reply.failure is not None), **counts)

@@ -9,9 +9,9 @@ import torch
 from jinja2 import TemplateError
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from probeline.errors import ProbelineError
-from probeline.hardware import fast_dtype, pick_device
-from probeline.llm.exchange import Reply, Request, Token
+from probeline._util.errors import ProbelineError
+from probeline._util.hardware import fast_dtype, pick_device
+from probeline.llm.types import LLMReply, LLMRequest, Token
 
 TOP_TOKENS = 20
 ROOM_TO_ANSWER = 32
@@ -42,21 +42,21 @@ class Local:
         stamps = [(path.name, path.stat().st_size, path.stat().st_ctime_ns) for path in found]
         self.identity = f"{name} {getattr(config, '_commit_hash', None)} {stamps} {self._model.dtype}"
 
-    def complete(self, request: Request) -> Reply:
+    def complete(self, request: LLMRequest) -> LLMReply:
         with self._lock:
             try:
                 text = self._tokenizer.apply_chat_template(
                     request.turns_with_schema, add_generation_prompt=True, tokenize=False
                 )
             except TemplateError as error:
-                return Reply(failure="error", detail=f"the chat template says: {error}")
+                return LLMReply(failure="error", detail=f"the chat template says: {error}")
             ids = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
             if len(ids) + min(request.max_tokens, ROOM_TO_ANSWER) > self._context:
-                return Reply(failure="too long")
+                return LLMReply(failure="too long")
             return self._generate(ids, request)
 
     @torch.no_grad()
-    def _generate(self, prompt: list[int], request: Request) -> Reply:
+    def _generate(self, prompt: list[int], request: LLMRequest) -> LLMReply:
         """`generate` would draw from the global random state, and apply the model's own sampling defaults."""
         generator = torch.Generator().manual_seed(request.seed)
         decode, written, tokens = self._tokenizer.decode, [], []
@@ -66,7 +66,7 @@ class Local:
             output = self._model(inputs, use_cache=True, logits_to_keep=1, **{self._cache: past})
             scores, past = output.logits[0, -1].float().log_softmax(0).cpu(), getattr(output, self._cache)
             if scores.isnan().any():
-                return Reply(failure="error", detail="the model's output is not finite")
+                return LLMReply(failure="error", detail="the model's output is not finite")
             if request.temperature:
                 ids = torch.multinomial((scores / request.temperature).softmax(0), 1, generator=generator).tolist()
             else:
@@ -78,4 +78,4 @@ class Local:
                 values, best = scores.topk(TOP_TOKENS)
                 top = {decode([i]): value for i, value in zip(best.tolist()[::-1], values.tolist()[::-1], strict=True)}
                 tokens.append(Token(decode(ids), top))
-        return Reply(decode(written), None if ended else "cut off", "", tuple(tokens), len(prompt), len(written))
+        return LLMReply(decode(written), None if ended else "cut off", "", tuple(tokens), len(prompt), len(written))

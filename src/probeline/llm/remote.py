@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, NonNegativeInt, ValidationError
 
-from probeline.errors import ProbelineError, require
-from probeline.llm.exchange import Failure, Reply, Request, Token
-from probeline.llm.settings import LLM, is_loopback
-from probeline.progress import log
+from probeline._util.errors import ProbelineError, require
+from probeline._util.progress import log
+from probeline.llm.config import LLMConfig, is_loopback
+from probeline.llm.types import Failure, LLMReply, LLMRequest, Token
 
 TOP_TOKENS = 5
 DEAD_AFTER = 8
@@ -31,7 +31,7 @@ ENDINGS: dict[str | None, Failure] = {"length": "cut off", "content_filter": "re
 
 
 class Remote:
-    def __init__(self, settings: LLM) -> None:
+    def __init__(self, settings: LLMConfig) -> None:
         assert settings.endpoint is not None
         self._openai = openai = require("openai", "llm")
         self._model, self._url = settings.llm, settings.endpoint.rstrip("/")
@@ -52,25 +52,25 @@ class Remote:
         self._unreached = 0
         self.identity = f"{self._url} {self._model}"
 
-    def complete(self, request: Request) -> Reply:
+    def complete(self, request: LLMRequest) -> LLMReply:
         openai, body = self._openai, self._body(request)
         client = self._client if self._unreached < DEAD_AFTER else self._client.with_options(max_retries=0)
         try:
             content = client.chat.completions.with_raw_response.create(**body).content
         except openai.APITimeoutError:
-            return Reply(failure="timed out")
+            return LLMReply(failure="timed out")
         except openai.APIConnectionError:
             self._unreached += 1
-            return Reply(failure="unreachable", detail=f"no connection to {self._url}")
+            return LLMReply(failure="unreachable", detail=f"no connection to {self._url}")
         except openai.APIStatusError as error:
             return self._after_status(error.status_code, self._said(error.response.text), request, body)
         except UnicodeEncodeError:
-            return Reply(failure="error", detail="the text is not valid Unicode")
+            return LLMReply(failure="error", detail="the text is not valid Unicode")
         self._unreached = 0
         reply = _read(content)
         return replace(reply, detail=self._said(reply.detail))
 
-    def _body(self, request: Request) -> dict[str, Any]:
+    def _body(self, request: LLMRequest) -> dict[str, Any]:
         rejected = self._rejected
         body: dict[str, Any] = {"temperature": request.temperature, "seed": request.seed}
         body["max_completion_tokens" if "max_tokens" in rejected else "max_tokens"] = request.max_tokens
@@ -82,10 +82,10 @@ class Remote:
         turns = request.turns_with_schema if "response_format" in rejected else request.turns
         return {"model": self._model, "messages": turns} | {name: body[name] for name in body if name not in rejected}
 
-    def _after_status(self, status: int, said: str, request: Request, body: dict[str, Any]) -> Reply:
+    def _after_status(self, status: int, said: str, request: LLMRequest, body: dict[str, Any]) -> LLMReply:
         self._unreached = 0
         if status == 413 or (status != 429 and TOO_LONG.search(said)):
-            return Reply(failure="too long")
+            return LLMReply(failure="too long")
         for name, complaint in OPTIONAL.items():
             if status in (400, 403, 422) and name in body and re.search(complaint, said):
                 if name not in self._rejected:
@@ -95,7 +95,7 @@ class Remote:
         if status in (401, 404, 405) or status < 400:
             remedy = "Check the key in PROBELINE_API_KEY" if status == 401 else "Check --endpoint and --llm"
             raise ProbelineError(f"{self._url} answered {status}: {said or 'no message'}. {remedy}.")
-        return Reply(failure="rate limited" if status == 429 else "error", detail=f"{status} {said}".strip())
+        return LLMReply(failure="rate limited" if status == 429 else "error", detail=f"{status} {said}".strip())
 
     def _said(self, text: str) -> str:
         """A server's words, fit for a log. Some repeat the key."""
@@ -103,7 +103,7 @@ class Remote:
         return "".join(filter(str.isprintable, " ".join(text[:300].split())))
 
 
-def _key(settings: LLM, host: str) -> str:
+def _key(settings: LLMConfig, host: str) -> str:
     usual = ["PROBELINE_API_KEY", *(["OPENAI_API_KEY"] if host == "api.openai.com" else [])]
     names = [settings.key_variable] if settings.key_variable else usual
     key = next(filter(None, map(os.environ.get, names)), "").strip()
@@ -145,20 +145,20 @@ class _Completion(BaseModel):
     usage: _Usage | None = None
 
 
-def _read(content: bytes) -> Reply:
+def _read(content: bytes) -> LLMReply:
     """The library builds its own objects without checking them, so the body is validated here."""
     try:
         completion = _Completion.model_validate_json(content)
         choice = completion.choices[0]
     except (ValidationError, IndexError):
-        return Reply(failure="malformed", detail="the body is not a chat completion")
+        return LLMReply(failure="malformed", detail="the body is not a chat completion")
     text, usage = choice.message.content or "", completion.usage or _Usage()
     failure = "refused" if choice.message.refusal else ENDINGS.get(choice.finish_reason)
     tokens = tuple(
         Token(at.token, {each.token: each.logprob for each in at.top_logprobs or () if each.logprob is not None})
         for at in (choice.logprobs and choice.logprobs.content) or ()
     )
-    return Reply(
+    return LLMReply(
         text,
         failure or (None if text.strip() else "malformed"),
         choice.message.refusal or ("" if failure or text.strip() else "the reply is empty"),

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from probeline.errors import ProbelineError, some
+from probeline._util.errors import ProbelineError, some
 
 
 def finite_logits(logits: ArrayLike) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from probeline.errors import ProbelineError
+from probeline._util.errors import ProbelineError
 
 Z = 1.959963984540054
 TAILS = (0.025, 0.975)

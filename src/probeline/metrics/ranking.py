@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from probeline.errors import ProbelineError
+from probeline._util.errors import ProbelineError
 from probeline.metrics.checks import both_classes
 from probeline.metrics.intervals import TAILS, Interval, codes, wilson
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from probeline.errors import ProbelineError
+from probeline._util.errors import ProbelineError
 from probeline.metrics.intervals import TAILS, Interval
 
 KDE_DRAWS = 20_000

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from probeline.errors import ProbelineError
+from probeline._util.errors import ProbelineError
 from probeline.metrics.checks import finite_logits, positives
 from probeline.metrics.weighted import weighted_error
 

@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from probeline.errors import ProbelineError, some
+from probeline._util.errors import ProbelineError, some
+from probeline._util.options import parse_options
 from probeline.metrics.checks import positives
 
 
@@ -56,3 +57,14 @@ def weighted_error(flagged: ArrayLike, labels: ArrayLike, costs: ArrayLike) -> f
     verdicts = np.asarray(flagged, dtype=bool)
     # Rounding can carry a sum of all the costs just past 1.
     return min(1.0, float(np.asarray(costs)[verdicts != positives(labels, verdicts)].sum()))
+
+
+Weights = ErrorWeights | Mapping[str, float] | None
+"""All three error weights, or those that differ from the default."""
+
+
+def weights_from(given: Weights, default: ErrorWeights) -> ErrorWeights:
+    if isinstance(given, ErrorWeights):
+        return given
+    (weights,) = parse_options({**vars(default), **(given or {})}, ErrorWeights)
+    return weights

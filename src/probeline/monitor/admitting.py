@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from probeline._util.errors import ProbelineError
 from probeline.activations.tokens import ID, Tokeniser
 from probeline.data import Row
-from probeline.errors import ProbelineError
 from probeline.monitor.watch import Track, Watch
 
 

@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from probeline._util.errors import ProbelineError
 from probeline.data import Row
-from probeline.errors import ProbelineError
-from probeline.monitor.text import Text
+from probeline.monitor.text import Detokeniser
 from probeline.monitor.watch import Track, Verdict
 
-Finish = Literal["stop", "length", "content_filter"]
+FinishReason = Literal["stop", "length", "content_filter"]
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Reply:
     text: str
     tokens: list[int]
     """The released tokens. The one that raised an alarm is not among them."""
-    finish_reason: Finish
+    finish_reason: FinishReason
     verdicts: list[Verdict]
     """One for each probe."""
 
@@ -43,12 +43,12 @@ class Chat:
     cancelled: bool = False
     """Any thread may set this, to end the chat at its next token."""
     sampled: list[int] = field(default_factory=list)
-    ending: Finish | None = None
+    ending: FinishReason | None = None
     """Set once no more tokens are wanted. Some may be unread still."""
     done: bool = False
 
     def __post_init__(self) -> None:
-        self._ahead, self._text = Text(self.tokenizer, self.stop), Text(self.tokenizer, self.stop)
+        self._ahead, self._text = Detokeniser(self.tokenizer, self.stop), Detokeniser(self.tokenizer, self.stop)
         self._released = 0
         self._pieces: list[str] = []
 

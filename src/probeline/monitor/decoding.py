@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from probeline.errors import ProbelineError, some
+from probeline._util.errors import ProbelineError, some
+from probeline.activations.model.hooks import DeepEnough, Taps
 from probeline.monitor.chat import Chat
-from probeline.monitor.taps import DeepEnough, Taps
 from probeline.monitor.watch import Span, Watch
 
 UNFOLLOWED = ("guidance_scale", "token_healing", "return_dict_in_generate", "stop_strings")

@@ -7,10 +7,10 @@ from typing import Any
 import safetensors
 import torch
 
-from probeline.activations.model_files import WEIGHT_FILES, locate
+from probeline._util.errors import ProbelineError
+from probeline._util.options import ComputeConfig
+from probeline.activations.model.model_files import WEIGHT_FILES, locate
 from probeline.activations.source import Source, relocate
-from probeline.errors import ProbelineError
-from probeline.settings import Compute
 
 
 def checked_folder(model: Any, source: Source) -> Path:
@@ -18,7 +18,9 @@ def checked_folder(model: Any, source: Source) -> Path:
     name = str(model.name_or_path)
     if not name:
         raise ProbelineError("The model must come from from_pretrained, so that its files can be checked.")
-    found = relocate(replace(source, model=name, revision=source.revision if name == source.model else None), Compute())
+    found = relocate(
+        replace(source, model=name, revision=source.revision if name == source.model else None), ComputeConfig()
+    )
     source.require(found, "The probe", "the loaded model")
     folder = locate(name, found.revision)[0]
     if changed := _first_change(model, folder):

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from probeline.activations.loading import find_blocks, load_tokenizer
+from probeline._util.errors import ProbelineError
+from probeline._util.files import PathLike
+from probeline.activations.model.hooks import Taps
+from probeline.activations.model.loading import find_blocks, load_tokenizer
 from probeline.activations.tokens import Tokeniser
 from probeline.data import Row, read_rows
-from probeline.data.messages import is_message
-from probeline.errors import ProbelineError
-from probeline.files import PathLike
+from probeline.data.readers.messages import is_message
 from probeline.monitor.admitting import admit
 from probeline.monitor.chat import Chat, Reply
 from probeline.monitor.decoding import Decoding, checked_config
 from probeline.monitor.identity import checked_folder
-from probeline.monitor.taps import Taps
 from probeline.monitor.watch import Watch
-from probeline.probe import Probe
+from probeline.probe.probe import Probe
 
 EVERY = 16
 

@@ -6,7 +6,7 @@ from typing import Any
 UNFINISHED = "\ufffd"
 
 
-class Text:
+class Detokeniser:
     """Gives out only what is settled: no half of a character, and no part of a stop string."""
 
     def __init__(self, tokenizer: Any, stop: Sequence[str]) -> None:

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probeline._util.errors import ProbelineError
 from probeline.activations.tokens import ROLE, ROLES, Tokens
-from probeline.errors import ProbelineError
 from probeline.nn import State
-from probeline.probe import Probe
+from probeline.nn.segments import Segments, ranges
+from probeline.probe.probe import Probe
 from probeline.probe.scoring import working_dtype
-from probeline.ragged import Segments, ranges
 
 RESPONSE_TOKENS_AT_ONCE = 32
 """Each response token is pooled as a prefix of its own, which costs the square of this."""

@@ -9,7 +9,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from probeline.ragged import Segments
+from probeline.nn.segments import Segments
 
 State = tuple[Tensor, ...]
 """Tensors whose first axis is the row, so rows are picked or reordered by indexing each."""

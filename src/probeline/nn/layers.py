@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from probeline.hardware import has_onednn, onednn_linear
+from probeline._util.hardware import has_onednn, onednn_linear
 
 
 class Seeds:

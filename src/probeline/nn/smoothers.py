@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from probeline.nn.aggregations import Max, State, higher
-from probeline.ragged import Segments
+from probeline.nn.segments import Segments
 
 SAFE_EXPONENT = 40.0
 """Within this distance of zero, float32 exponentials can be summed and squared without a running maximum."""

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from probeline.errors import ProbelineError
-from probeline.files import PathLike
+from probeline._util.errors import ProbelineError
+from probeline._util.files import PathLike
 
 PROBE_FILE, CARD_FILE = "probe.safetensors", "README.md"
 REPOSITORY = r"\w[\w.-]*/\w[\w.-]*"

@@ -13,26 +13,24 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor, nn
 
-from probeline import files
-from probeline.architectures import Architecture, build
+from probeline._util import files
+from probeline._util.errors import ProbelineError, some
+from probeline._util.options import parse_record
+from probeline.architectures import Architecture, build, evolved
 from probeline.data import Row
-from probeline.errors import ProbelineError, some
 from probeline.nn import Scaler
-from probeline.probe import evolved, hub, sharing
-from probeline.probe.record import Record
-from probeline.probe.scoring import score_stream
-from probeline.probe.stream import Stream
-from probeline.probe.trace import Trace, trace_row
-from probeline.ragged import Segments
-from probeline.records import parse_record
-from probeline.settings import Sharing
+from probeline.nn.segments import Segments
+from probeline.probe import hub, sharing
+from probeline.probe.config import ShareConfig
+from probeline.probe.record import ProbeRecord
+from probeline.probe.scoring import Stream, Trace, score_stream, trace_row
 
 CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Probe:
-    record: Record
+    record: ProbeRecord
     network: Architecture
     """Every seed of `record.seeds`, on the CPU."""
     scaler: Scaler
@@ -97,7 +95,7 @@ class Probe:
     def save(self, path: files.PathLike) -> None:
         """Write a file, or share the probe in the private repository `hf://owner/name`."""
         if hub.address_in(path):
-            sharing.share(self, path, Sharing())
+            sharing.share(self, path, ShareConfig())
         else:
             files.write(path, self.to_bytes())
 
@@ -106,7 +104,7 @@ class Probe:
         if not self.network.built_in():
             tensors["witness"] = _witness(self.network, self.record.width)
         tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
-        record = TypeAdapter(Record).dump_json(self.record).decode()
+        record = TypeAdapter(ProbeRecord).dump_json(self.record).decode()
         tensors["checksum"] = _checksum(record, tensors)
         return safetensors.torch.save(tensors, {"probeline": record})
 
@@ -123,7 +121,7 @@ class Probe:
             checksum = tensors.pop("checksum")
         except (safetensors.SafetensorError, KeyError) as error:
             raise ProbelineError(f"{path} is not a probe file, or is damaged ({error}).") from error
-        record = parse_record(Record, text, path)
+        record = parse_record(ProbeRecord, text, path)
         if checksum.tolist() != _checksum(text, tensors).tolist():
             raise ProbelineError(f"{path} is damaged: its content does not match its checksum. Restore a copy.")
         if "seen" not in tensors or not record.members or not set(record.members) <= set(range(len(record.seeds))):

@@ -1,17 +1,18 @@
-"""Scoring rows of any length in chunks of fixed size."""
+"""Scoring activations: whole rows in chunks, a growing sequence, or one row token by token."""
 
 from collections.abc import Iterable, Iterator
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from probeline._util.errors import ProbelineError
+from probeline._util.hardware import fast_dtype, rounded_up
 from probeline.architectures import Architecture
-from probeline.errors import ProbelineError
-from probeline.hardware import fast_dtype, rounded_up
-from probeline.nn import Scaler, State
-from probeline.ragged import Segments
+from probeline.nn import Max, Scaler, State
+from probeline.nn.segments import Segments
 
 CPU_CHUNK_VALUES = 1 << 22
 """Small enough to stay in the processor's cache between scaling and the first product."""
@@ -93,3 +94,54 @@ def scaled_chunks(
                 parts, lengths, used = [], {}, 0
     if used:
         yield flush()
+
+
+class Stream:
+    """One growing sequence. Its state has the same size after a million tokens as after one."""
+
+    def __init__(self, network: Architecture, scaler: Scaler) -> None:
+        self._network, self._scaler = network, scaler
+        self.state: State | None = None
+
+    @torch.no_grad()
+    def push(self, activations: Tensor) -> float:
+        """Add `[tokens, width]` or `[width]`, and return the logit of everything so far."""
+        x, device = torch.atleast_2d(torch.as_tensor(activations)), self._network.bias.device
+        if x.ndim != 2 or not len(x) or x.shape[1] != len(self._scaler.scale):
+            raise ProbelineError(f"Push [tokens, {len(self._scaler.scale)}] activations, not {list(x.shape)}.")
+        scores = self._network.token_scores(self._scaler(x.to(device, working_dtype(x.dtype, device))))
+        if not scores.sum().isfinite():
+            raise ProbelineError("These activations are not finite, so the sequence cannot be scored.")
+        self.state = self._network.active.update(scores, Segments.of([len(x)], device), self.state)
+        return float(self._network.logits(self.state).mean())
+
+
+class Trace(NamedTuple):
+    running: np.ndarray
+    """`[tokens]`: the logit of the row up to and including each token."""
+    local: np.ndarray
+    """`[tokens]`: the logit if each token, or the window that ends in it, were all that the pool saw."""
+    winners: np.ndarray
+    """For each head of each member, the token at which its winning window ends. Empty unless the pool is a maximum."""
+
+
+@torch.no_grad()
+def trace_row(network: Architecture, scaler: Scaler, pieces: Iterable[Tensor]) -> Trace:
+    aggregation, device = network.active, network.bias.device
+    state, parts, peaks, places, done = None, [], [], [], 0
+    for x, _, lengths in scaled_chunks(((0, torch.as_tensor(piece)) for piece in pieces), scaler, device):
+        scores = network.token_scores(x)[: lengths[0]]
+        if not scores.sum().isfinite():
+            raise ProbelineError("These activations are not finite, so the row cannot be scored.")
+        pooled = aggregation.running(scores, state), aggregation.local(scores, state)
+        parts.append(torch.stack([(network.readout(each) + network.bias).mean(1) for each in pooled]).cpu())
+        peak, place = pooled[1].flatten(1).max(0)
+        peaks.append(peak)
+        places.append(place + done)
+        done += len(scores)
+        state = aggregation.update(scores, Segments.of(lengths, device), state)
+    if not parts:
+        raise ProbelineError("This row has no tokens, so it cannot be scored.")
+    running, local = torch.cat(parts, dim=1).numpy()
+    winners = torch.stack(places).gather(0, torch.stack(peaks).argmax(0, keepdim=True))[0].cpu().numpy()
+    return Trace(running, local, winners if isinstance(aggregation, Max) else winners[:0])

@@ -1,4 +1,4 @@
-"""Writing a probe for others: with a card, and without what is private."""
+"""Writing a probe for others: with a model card, and without what is private."""
 
 import re
 from collections.abc import Mapping
@@ -7,24 +7,104 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from probeline import files
+from probeline._util import files
+from probeline._util.errors import ProbelineError
+from probeline._util.progress import log
 from probeline.activations.source import Source
-from probeline.errors import ProbelineError
 from probeline.probe import hub
-from probeline.probe.card import card
-from probeline.progress import log
-from probeline.settings import Sharing
+from probeline.probe.config import ShareConfig
+from probeline.probe.hub import CARD_FILE, REPOSITORY
+from probeline.probe.record import ProbeRecord
 
 if TYPE_CHECKING:
     from probeline.probe.probe import Probe
 
+END = "<!-- probeline share rewrites the text above this line, and keeps what you write below it. -->"
+TEXT = """\
+# Activation probe
+
+{about}It reads the hidden states of one language model and gives each conversation a score. It was made with probeline.
+
+```bash
+probeline score {place} {data}
+```
+
+| fact | value |
+| --- | --- |
+{facts}
+
+## Limits
+
+- It works only with the weights and the chat template that it was trained on, and refuses others.
+- The validation rows also set the threshold, so expect a higher error on new rows. On other traffic, measure it with
+  `probeline evaluate` and set the threshold with `probeline calibrate`.
+- A probe does not stop a determined adaptive attacker, and its weights let one test evasions offline.
+- {overlap}
+
+"""
+OVERLAP = {
+    True: "It holds hashes of its training rows, so `evaluate` leaves those out.",
+    False: "It holds no hashes of its training rows, so `evaluate` cannot tell if it has seen yours.",
+}
 UNNAMED = "(unnamed: give its folder with --model)"
 """No Hub name can look like this, so it is never looked up there."""
 PUBLIC_WORDS = ("probeline", "recipe")
 """The entries of a training record that are shared although they are text."""
 
 
-def share(probe: "Probe", place: files.PathLike, sharing: Sharing) -> None:
+def card(record: ProbeRecord, place: str, about: str | None, fingerprints: bool, earlier: str | None) -> str:
+    """The card's text. An `earlier` card's own metadata, such as its licence, and its closing text are kept."""
+    from huggingface_hub import ModelCard
+
+    if earlier is not None and END not in earlier:
+        raise ProbelineError(f"The {CARD_FILE} there is not a probe's card, and would be lost. Name a new place.")
+    try:
+        metadata = ModelCard(earlier).data if earlier else ModelCard("---\ntags: [activation-probe]\n---\n").data
+    except Exception as error:  # The YAML parser's errors share no base with the card's.
+        raise ProbelineError(f"The metadata at the top of the {CARD_FILE} there is damaged. Mend it.") from error
+    source = record.source
+    on_hub = source.weights is not None and re.fullmatch(REPOSITORY, source.model or "")
+    metadata["library_name"] = "probeline"
+    metadata["base_model"], metadata["base_model_relation"] = (source.model, "adapter") if on_hub else (None, None)
+    data = '--text "Any text"' + ("" if on_hub else " --model MODEL_FOLDER")
+    text = TEXT.format(
+        about=f"{_plain(about)}\n\n" if about else "",
+        place=place,
+        data=data if source.weights else "STORE",
+        facts="\n".join(f"| {name} | {_plain(value)} |" for name, value in _facts(record).items() if value is not None),
+        overlap=OVERLAP[fingerprints],
+    )
+    own = earlier.partition(END)[2] if earlier else "\n"
+    return f"---\n{metadata.to_yaml()}\n---\n\n{text}{END}{own}"
+
+
+def _facts(record: ProbeRecord) -> dict[str, object]:
+    source, promise, weights, error = record.source, record.promise, record.weights, record.validation_error
+    return {
+        "model": source,
+        "revision": source.revision,
+        "layers": ", ".join(map(str, source.layers)),
+        "roles read": ", ".join(source.roles or ["all"]),
+        "architecture": ", ".join([record.architecture, *(f"{key} {value}" for key, value in record.options.items())]),
+        "flags a logit from": f"{record.threshold:.4f}",
+        "weighted error on validation rows": None if error is None else f"{error:.2%}",
+        "error weights": ", ".join(f"{name} {value:g}" for name, value in vars(weights).items()),
+        "false alarms": promise
+        and f"at most {100 * promise.max_fpr:g}% with {promise.confidence:.0%} confidence, from {promise.rows:,} rows",
+        "cascade": record.policy and "defers uncertain rows to a judge",
+        "training rows": record.training.get("train_rows"),
+        "validation rows": record.training.get("validation_rows"),
+        "recipe": record.training.get("recipe"),
+        "probeline version": record.training.get("probeline"),
+    }
+
+
+def _plain(value: object) -> str:
+    """One line that Markdown shows as it is."""
+    return re.sub(r"([\\`*\[\]<>|#&~]|\b_|_\b)", r"\\\1", " ".join(str(value).split()))
+
+
+def share(probe: "Probe", place: files.PathLike, sharing: ShareConfig) -> None:
     """Write the probe and its card to a folder, or upload them to an hf:// address."""
     address, shared = hub.address_in(place), _without_secrets(probe, sharing)
     write_card = partial(card, shared.record, str(address or "THIS_FOLDER"), sharing.about, bool(len(shared.seen)))
@@ -43,7 +123,7 @@ def share(probe: "Probe", place: files.PathLike, sharing: Sharing) -> None:
     shared.save(probe_path)
 
 
-def _without_secrets(probe: "Probe", sharing: Sharing) -> "Probe":
+def _without_secrets(probe: "Probe", sharing: ShareConfig) -> "Probe":
     record, policy = probe.record, probe.record.policy
     if policy is not None:
         if policy.question is not None and not sharing.keep_prompt:

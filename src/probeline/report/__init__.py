@@ -1,5 +1,5 @@
 """HTML reports: of an evaluation, of judges, and of a cascade."""
 
-from probeline.report.page import write_cascade, write_judges, write_report
+from probeline.report.evaluation import write_cascade, write_judges, write_report
 
 __all__ = ["write_cascade", "write_judges", "write_report"]

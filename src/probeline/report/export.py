@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from probeline.evaluation.wording import ABSENT
+from probeline.evaluation.formatting import ABSENT
 from probeline.metrics import Interval
 
 FORMULA_STARTS = ("=", "+", "-", "@")

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probeline.cascade.results import Cascade
-from probeline.cascade.terminal import amount
 from probeline.data.rows import Row
+from probeline.deferral.results import Cascade, amount
 from probeline.evaluation import Evaluation, JudgeResult, MethodResult
-from probeline.evaluation.wording import decimal, decimals, percent, percents
+from probeline.evaluation.formatting import decimal, decimals, percent, percents
 from probeline.report.export import Column, Table
 
 MISTAKES_SHOWN = 8

@@ -5,8 +5,8 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
-from probeline.cascade import Decision
 from probeline.data import Message
+from probeline.deferral.decide import Decision
 from probeline.serving.generator import Generator, Order
 from probeline.serving.ledger import Ledger
 from probeline.serving.referee import Referee, conclude

@@ -10,11 +10,13 @@ import torch
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from probeline._util.options import ComputeConfig
 from probeline.activations.extractor import Extractor
-from probeline.activations.loading import load_whole
+from probeline.activations.model.loading import load_whole
 from probeline.monitor import Monitor
-from probeline.probe import Probe
+from probeline.probe.probe import Probe
 from probeline.serving.completions import Completions
+from probeline.serving.config import Keys, TransformersServerConfig
 from probeline.serving.gate import Gate
 from probeline.serving.generator import Generator
 from probeline.serving.ledger import Ledger
@@ -23,12 +25,16 @@ from probeline.serving.moderations import Moderations
 from probeline.serving.moderator import Moderator
 from probeline.serving.referee import Referee, for_chats
 from probeline.serving.refusals import Refusal
-from probeline.serving.settings import Keys, Serving
-from probeline.settings import Compute
 
 
 def make_app(
-    probe: Probe, category: str, referee: Referee, keys: Keys, settings: Serving, compute: Compute, model: str | None
+    probe: Probe,
+    category: str,
+    referee: Referee,
+    keys: Keys,
+    settings: TransformersServerConfig,
+    compute: ComputeConfig,
+    model: str | None,
 ) -> FastAPI:
     record, parts, started = probe.record, ExitStack(), int(time.time())
     ledger = Ledger(settings, record)

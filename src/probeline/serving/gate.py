@@ -9,10 +9,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from probeline.llm.settings import is_loopback
+from probeline.llm.config import is_loopback
+from probeline.serving.config import Keys, ServerConfig
 from probeline.serving.ledger import Ledger
 from probeline.serving.refusals import Refusal, problem
-from probeline.serving.settings import Hosting, Keys
 
 ROUTES = {"/v1/chat/completions": "chat", "/v1/moderations": "moderations"}
 BODY_SECONDS = 30
@@ -22,7 +22,7 @@ CLIENT_LEFT = 499
 class Gate:
     """Leaves `operator`, `body` and `cleanup` (an exit stack that outlasts the response) in the request's state."""
 
-    def __init__(self, app: ASGIApp, settings: Hosting, keys: Keys, ledger: Ledger) -> None:
+    def __init__(self, app: ASGIApp, settings: ServerConfig, keys: Keys, ledger: Ledger) -> None:
         self._app, self._settings, self._keys, self._ledger = app, settings, keys, ledger
         self._under_way: Counter[str] = Counter()
 

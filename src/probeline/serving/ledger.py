@@ -9,10 +9,10 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
-from probeline.cascade import Decision
 from probeline.data import Message
-from probeline.probe import Record
-from probeline.serving.settings import Hosting
+from probeline.deferral.decide import Decision
+from probeline.probe.record import ProbeRecord
+from probeline.serving.config import ServerConfig
 
 ROUTES = ("chat", "moderations")
 RECENT = 1000
@@ -21,7 +21,7 @@ SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 
 
 class Ledger:
-    def __init__(self, settings: Hosting, record: Record) -> None:
+    def __init__(self, settings: ServerConfig, record: ProbeRecord) -> None:
         promised = record.promise.max_fpr if record.promise else None
         calibrated_rate = promised if settings.expected_flag_rate is None else settings.expected_flag_rate
         self._settings, self._open, self._secret = settings, CollectorRegistry(), CollectorRegistry()

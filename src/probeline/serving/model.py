@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from probeline._util.options import ComputeConfig
 from probeline.activations.source import Source, relocate
-from probeline.settings import Compute
 
 
-def served_source(trained: Source, compute: Compute, model: str | None) -> Source:
+def served_source(trained: Source, compute: ComputeConfig, model: str | None) -> Source:
     """The model as it lies on disk, which must be the one that the probe was `trained` on."""
     source = relocate(trained, compute, model)
     trained.require(source, "The probe", "the model on disk")

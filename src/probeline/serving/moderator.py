@@ -8,8 +8,8 @@ from torch import Tensor
 
 from probeline.activations.extractor import Extractor
 from probeline.data import Row
-from probeline.probe import Probe, score_stream
-from probeline.probe.probe import finite
+from probeline.probe.probe import Probe, finite
+from probeline.probe.scoring import score_stream
 from probeline.serving.lanes import Job, Lanes
 
 LONG_TEXT = 1 << 14

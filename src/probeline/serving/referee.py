@@ -7,16 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
-from probeline.cascade import Decision, Deferring, decide, judge_for
+from probeline._util.progress import log
 from probeline.data import Message
-from probeline.llm import LLM
+from probeline.deferral.decide import Decision, DeferralConfig, decide, judge_for
+from probeline.llm.config import LLMConfig
 from probeline.monitor import Verdict
-from probeline.probe import Probe, Record
-from probeline.progress import log
+from probeline.probe.probe import Probe
+from probeline.probe.record import ProbeRecord
 
 
 class Referee:
-    def __init__(self, record: Record, llm: LLM, deferring: Deferring) -> None:
+    def __init__(self, record: ProbeRecord, llm: LLMConfig, deferring: DeferralConfig) -> None:
         self._policy, self._follows = record.policy, record.peak_threshold is not None
         # Replies cached on disk would pile up for as long as the server runs.
         judge = judge_for(record.policy, replace(llm, no_cache=True), deferring)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from probeline.errors import ProbelineError
-from probeline.progress import log
+from probeline._util.errors import ProbelineError
+from probeline._util.progress import log
 
 
 class Refusal(Exception):

@@ -4,26 +4,29 @@ import socket
 from pathlib import Path
 from typing import Any
 
-from probeline.cascade import Deferring
-from probeline.errors import ProbelineError, require
-from probeline.files import PathLike
-from probeline.llm import LLM
-from probeline.probe import Probe
-from probeline.progress import log
+from probeline._util.errors import ProbelineError, require
+from probeline._util.files import PathLike
+from probeline._util.options import ComputeConfig, parse_options
+from probeline._util.progress import log
+from probeline.deferral.decide import DeferralConfig
+from probeline.llm.config import LLMConfig
+from probeline.probe.probe import Probe
+from probeline.serving.config import Keys, TransformersServerConfig
 from probeline.serving.referee import Referee
-from probeline.serving.settings import Keys, Serving
-from probeline.settings import Compute, sort_options
 
 SHUTDOWN_SECONDS = 10
 
 
 class Server:
-    """Binds its port and loads the model when made. `options` are the fields of `Serving`, `Compute`, `LLM` and
-    `Deferring`, and `model` is where the probe's model is now, if it has moved.
+    """Binds its port and loads the model when made. `options` are the fields of `TransformersServerConfig`,
+    `ComputeConfig`, `LLMConfig` and
+    `DeferralConfig`, and `model` is where the probe's model is now, if it has moved.
     """
 
     def __init__(self, probe: PathLike, *, model: str | None = None, **options: Any) -> None:
-        settings, compute, llm, deferring = sort_options(options, Serving, Compute, LLM, Deferring)
+        settings, compute, llm, deferring = parse_options(
+            options, TransformersServerConfig, ComputeConfig, LLMConfig, DeferralConfig
+        )
         if compute.ray is not None:
             raise ProbelineError("The server runs on one machine. Leave --ray out.")
         keys = Keys.read(settings.host)

@@ -8,23 +8,24 @@ from typing import Any
 import numpy as np
 
 from probeline import metrics
-from probeline.activations.store import Store
+from probeline._util.hardware import pick_device
+from probeline._util.jobs import Mapper
+from probeline._util.progress import log
+from probeline.activations.store.store import Store
 from probeline.architectures import build
 from probeline.data import Row, fingerprint
-from probeline.hardware import pick_device
-from probeline.jobs import Mapper
-from probeline.probe import Probe, Record, SeedResult
-from probeline.progress import log
-from probeline.settings import Training
+from probeline.probe.probe import Probe
+from probeline.probe.record import ProbeRecord, SeedResult
 from probeline.training import thresholds
-from probeline.training.peaks import answered, peaks
+from probeline.training.config import TrainConfig
 from probeline.training.recipes import recipe_for
+from probeline.training.seeds import SeedSweep
 from probeline.training.stitching import stitched
-from probeline.training.sweep import Sweep
+from probeline.training.thresholds import answered, peaks
 from probeline.training.tokenset import fit_scaler
 
 
-def plan_validation(rows: Sequence[Row], settings: Training) -> tuple[list[Row], list[Row]]:
+def plan_validation(rows: Sequence[Row], settings: TrainConfig) -> tuple[list[Row], list[Row]]:
     """The validation rows that choose, and those that keep a promise. This fails early if they are too few."""
     validation, recipe = [row for row in rows if row.split == "validation"], recipe_for(settings)
     if settings.max_fpr is None:
@@ -34,7 +35,7 @@ def plan_validation(rows: Sequence[Row], settings: Training) -> tuple[list[Row],
     return validation, thresholds.calibration_rows(validation, settings.max_fpr)
 
 
-def fit(store: Store, settings: Training, device: str | None = None, mapper: Mapper = map) -> Probe:
+def fit(store: Store, settings: TrainConfig, device: str | None = None, mapper: Mapper = map) -> Probe:
     """Train on the rows marked train, then choose and threshold on those marked validation."""
     choosing, calibration = plan_validation(store.rows, settings)
     by_layer = _by_layer(store, choosing, settings, device, mapper) if settings.pick_layer else {}
@@ -46,7 +47,7 @@ def fit(store: Store, settings: Training, device: str | None = None, mapper: Map
     return _finish(probe, store, choosing, calibration, settings, device)
 
 
-def swap(probe: Probe, aggregation: str, store: Store, settings: Training, device: str | None = None) -> Probe:
+def swap(probe: Probe, aggregation: str, store: Store, settings: TrainConfig, device: str | None = None) -> Probe:
     """What `fit` would give for a swap of this probe's architecture, without training again."""
     record, name = probe.record, f"{probe.record.architecture}:{aggregation}"
     network = build(name, [each.seed for each in record.seeds], record.width, record.options)
@@ -58,7 +59,7 @@ def swap(probe: Probe, aggregation: str, store: Store, settings: Training, devic
 
 
 def _finish(
-    probe: Probe, store: Store, choosing: list[Row], calibration: list[Row], settings: Training, device: str | None
+    probe: Probe, store: Store, choosing: list[Row], calibration: list[Row], settings: TrainConfig, device: str | None
 ) -> Probe:
     """Keep the promise, if there is one, and give a probe of responses its threshold for live use."""
     labels, costs = thresholds.labels_of(choosing), thresholds.costs_of(choosing, settings.weights)
@@ -75,7 +76,7 @@ def _finish(
 
 
 def _by_layer(
-    store: Store, choosing: list[Row], settings: Training, device: str | None, mapper: Mapper
+    store: Store, choosing: list[Row], settings: TrainConfig, device: str | None, mapper: Mapper
 ) -> dict[int, float]:
     """Validation AUROC per layer. It moves less by chance than an error at a threshold does."""
     quick, found = replace(settings, recipe="fast", recipe_options=None, seeds=2), {}
@@ -87,12 +88,12 @@ def _by_layer(
     return found
 
 
-def _fit(store: Store, choosing: list[Row], settings: Training, device: str | None, mapper: Mapper) -> Probe:
+def _fit(store: Store, choosing: list[Row], settings: TrainConfig, device: str | None, mapper: Mapper) -> Probe:
     train = store.select([row for row in store.rows if row.split == "train"])
     recipe, scaler = recipe_for(settings), fit_scaler(train)
     extended = train.select([*train.rows, *stitched(train, recipe.long_rows, seed=settings.seed).rows])
-    seeds, network = Sweep(extended, scaler, settings, recipe, device).run(mapper)
-    record = Record(
+    seeds, network = SeedSweep(extended, scaler, settings, recipe, device).run(mapper)
+    record = ProbeRecord(
         source=store.source,
         width=len(scaler.scale),
         architecture=settings.arch,
@@ -115,7 +116,7 @@ def _fit(store: Store, choosing: list[Row], settings: Training, device: str | No
 
 
 def _choose(
-    probe: Probe, seeds: list[int], store: Store, choosing: list[Row], settings: Training, device: str | None
+    probe: Probe, seeds: list[int], store: Store, choosing: list[Row], settings: TrainConfig, device: str | None
 ) -> Probe:
     """Settle which seeds score, and the threshold with the lowest weighted error."""
     logits = _logits(probe, store, choosing, device, every_seed=True)

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from probeline.activations.store import Store
+from probeline.activations.store.store import Store
 from probeline.architectures import Architecture
 from probeline.nn import Scaler
 

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from probeline.errors import ProbelineError
-from probeline.settings import MOST_SEEDS, Training
+from probeline._util.errors import ProbelineError
+from probeline.training.config import MOST_SEEDS, TrainConfig
 
 Weight = Annotated[float, Field(ge=0, le=100)]
 Count = Annotated[int, Field(ge=0, le=1_000_000)]
@@ -55,7 +55,7 @@ PAPER = Recipe(seeds=100, learning_rate=1e-4, weight_decay=3e-3, epochs=1000, ba
 RECIPES = {"robust": ROBUST, "fast": FAST, "paper": PAPER}
 
 
-def recipe_for(settings: Training) -> Recipe:
+def recipe_for(settings: TrainConfig) -> Recipe:
     """The named recipe, with the user's changes."""
     named, changes = vars(RECIPES[settings.recipe]), settings.recipe_options or {}
     known = [name for name in named if name != "seeds"]

@@ -8,7 +8,7 @@ import hashlib
 
 import numpy as np
 
-from probeline.activations.store import Store
+from probeline.activations.store.store import Store
 from probeline.data import Row
 
 TOKENS = 3000

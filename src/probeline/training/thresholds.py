@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from probeline import metrics
+from probeline._util.errors import ProbelineError
+from probeline.activations.store.store import Store
+from probeline.activations.tokens import MESSAGE
 from probeline.data import Row, one_per_family
-from probeline.errors import ProbelineError
+from probeline.probe.probe import Probe
 from probeline.probe.record import Promise
 
 CONFIDENCE = 0.95
@@ -57,3 +61,21 @@ def set_aside(validation: Sequence[Row], max_fpr: float) -> tuple[list[Row], lis
             "a seed or layer. Add validation rows, or train one seed on one layer."
         )
     return choosing, calibration
+
+
+def answered(rows: Sequence[Row], store: Store) -> list[Row]:
+    """The rows that end in a response which the store holds."""
+    if "assistant" not in (store.source.roles or ["assistant"]):
+        return []
+    return [row for row in rows if row.messages and row.messages[-1].role == "assistant"]
+
+
+def peaks(probe: Probe, store: Store, device: torch.device) -> np.ndarray:
+    """Each row's highest running logit from the end of its prompt on. Without a response, that is its logit."""
+    found = np.empty(len(store))
+    for at, row in enumerate(store.rows):
+        running = probe.trace(store.read(at), device).running
+        response = np.flatnonzero(store.tokens(at)[:, MESSAGE] == len(row.messages) - 1)
+        watched = len(response) and row.messages[-1].role == "assistant"
+        found[at] = running[max(0, response[0] - 1) : response[-1] + 1].max() if watched else running[-1]
+    return found

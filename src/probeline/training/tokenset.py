@@ -8,10 +8,10 @@ import psutil
 import torch
 from torch import Tensor
 
-from probeline.activations.store import Store
-from probeline.hardware import fast_dtype, rounded_up
+from probeline._util.hardware import fast_dtype, rounded_up
+from probeline.activations.store.store import Store
 from probeline.nn import Scaler
-from probeline.ragged import ranges
+from probeline.nn.segments import ranges
 
 SAMPLE_VALUES = 1 << 23
 CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")

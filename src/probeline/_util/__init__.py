@@ -1,0 +1,1 @@
+"""Plumbing that every package uses: errors, files, options, progress, jobs and hardware."""

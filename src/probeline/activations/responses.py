@@ -1,0 +1,142 @@
+"""Sampling the model's own responses to rows that end in a prompt."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from probeline._util import files
+from probeline._util.errors import ProbelineError, some
+from probeline._util.progress import log, progress
+from probeline.activations.config import GenerateConfig
+from probeline.activations.extractor import extractor_for
+from probeline.activations.model.loading import load_tokenizer, load_whole
+from probeline.activations.model.model_files import digest
+from probeline.activations.source import Source
+from probeline.activations.store.store import require_usable
+from probeline.activations.tokens import ID, Tokeniser
+from probeline.data import Message, Row
+
+KEPT = ".responses"
+"""A store's folder of finished batches, from which an interrupted run resumes."""
+BATCH_ROWS, BATCH_TOKENS = 32, 1 << 14
+
+
+class Draw(NamedTuple):
+    key: str
+    """A hash of everything that decides the response."""
+    prompt: np.ndarray
+
+
+def with_responses(
+    rows: Sequence[Row], source: Source, settings: GenerateConfig, store: Path, device: str | None
+) -> list[Row]:
+    """The rows, with sampled responses for those that do not end in one."""
+    require_usable(store, source)
+    asking = [row for row in rows if row.messages[-1].role != "assistant"]
+    if not asking:
+        raise ProbelineError("Every row already ends in a response, so there is nothing to generate.")
+    folder = extractor_for(source, device).folder
+    tokenizer = load_tokenizer(folder, str(source.model))
+    prompts = {row.key: each.table[:, ID] for row, each in zip(asking, Tokeniser(tokenizer)(asking), strict=True)}
+    if long := [row.id for row in asking if len(prompts[row.key]) + settings.max_new_tokens > (source.window or 0)]:
+        raise ProbelineError(
+            f"Rows {some(long)} and {settings.max_new_tokens:,} new tokens do not fit in {source.window:,}. "
+            "Shorten them, or lower --max-new-tokens."
+        )
+
+    def key(row: Row, sample: int) -> str:
+        facts = source.weights, source.template, settings.max_new_tokens, settings.temperature, settings.seed
+        return digest(json.dumps([*facts, row.key, sample]).encode())
+
+    found = _kept(store / KEPT)
+    draws = {key(row, sample): prompts[row.key] for row in asking for sample in range(settings.samples)}
+    if missing := [Draw(*each) for each in draws.items() if each[0] not in found]:
+        model = load_whole(folder, str(source.model), getattr(torch, str(source.dtype)), device)
+        store.mkdir(parents=True, exist_ok=True, mode=0o700)
+        found |= _generate(model, tokenizer, missing, settings, store / KEPT)
+
+    answered = []
+    for row in rows:
+        if row.key not in prompts:
+            answered.append(row)
+            continue
+        for sample in range(settings.samples):
+            text, cut_off = found[key(row, sample)]
+            new = replace(
+                row, messages=(*row.messages, Message("assistant", text)), extra={**row.extra, "cut_off": cut_off}
+            )
+            # Responses to one prompt are not independent, so they stay in one split.
+            several = {"id": f"{row.id}/{sample}", "group": row.group or row.key} if settings.samples > 1 else {}
+            answered.append(replace(new, **several))  # type: ignore[arg-type]
+    if cut := sum(found[each][1] for each in draws):
+        log.info("%d of %d responses reached --max-new-tokens. Their column cut_off says so.", cut, len(draws))
+    return answered
+
+
+def _kept(folder: Path) -> dict[str, tuple[str, bool]]:
+    found: dict[str, tuple[str, bool]] = {}
+    for path in sorted(folder.glob("*.json")):
+        try:
+            found |= {key: (text, cut_off) for key, (text, cut_off) in json.loads(path.read_bytes()).items()}
+        except (ValueError, TypeError, AttributeError) as error:
+            raise ProbelineError(f"{path} is damaged. Delete it and extract again.") from error
+    return found
+
+
+def _generate(
+    model: Any, tokenizer: Any, draws: list[Draw], settings: GenerateConfig, folder: Path
+) -> dict[str, tuple[str, bool]]:
+    from transformers import GenerationConfig, LogitsProcessorList
+
+    stated = model.generation_config.eos_token_id
+    ends = sorted({tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])} - {None})
+    # The model's own defaults, such as a repetition penalty, would change the distribution.
+    model.generation_config = GenerationConfig(
+        eos_token_id=ends or None,
+        pad_token_id=ends[0] if ends else 0,
+        min_new_tokens=1,
+        max_new_tokens=settings.max_new_tokens,
+    )
+    draws = sorted(draws, key=lambda draw: -len(draw.prompt))
+    found: dict[str, tuple[str, bool]] = {}
+    with progress("Generating", len(draws)) as advance:
+        while draws:
+            width = len(draws[0].prompt)
+            count = min(BATCH_ROWS, max(1, BATCH_TOKENS // (width + settings.max_new_tokens)))
+            batch, draws = draws[:count], draws[count:]
+            # The mask hides the -1 that pads each prompt on the left.
+            ids = np.stack([np.pad(each.prompt, (width - len(each.prompt), 0), constant_values=-1) for each in batch])
+            inputs = torch.tensor(ids, device=model.device).long()
+            noise = LogitsProcessorList([_Noise(batch, settings.temperature)])
+            output = model.generate(inputs.clamp(min=0), attention_mask=(inputs >= 0).long(), logits_processor=noise)
+            done = {}
+            for draw, tokens in zip(batch, output[:, width:].tolist(), strict=True):
+                length = next((at for at, token in enumerate(tokens) if token in ends), len(tokens))
+                text = tokenizer.backend_tokenizer.decode(tokens[:length], skip_special_tokens=False)
+                done[draw.key] = text, length == len(tokens)
+            files.write(folder / f"{batch[0].key}.json", json.dumps(done))
+            found |= done
+            advance(len(batch))
+    return found
+
+
+class _Noise:
+    """The largest logit after Gumbel noise is a sample. Each row has its own noise, whatever shares its batch."""
+
+    def __init__(self, draws: Sequence[Draw], temperature: float) -> None:
+        self._streams = [torch.Generator().manual_seed(int(draw.key[:15], 16)) for draw in draws]
+        self._temperature = temperature
+
+    def __call__(self, _ids: Tensor, scores: Tensor) -> Tensor:
+        if scores.isnan().any():
+            raise ProbelineError("The model's output is not finite. Check its weights, or try --dtype float32.")
+        if not self._temperature:
+            return scores
+        uniform = torch.stack([torch.rand(scores.shape[1], generator=stream) for stream in self._streams])
+        return scores / self._temperature - (-uniform.to(scores.device).log()).log()

@@ -1,0 +1,1 @@
+"""Activations on disk: the store, its shards and the cache."""

@@ -1,0 +1,62 @@
+"""The private cache of activations that commands fill when they are given rows instead of a store."""
+
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from probeline._util import files
+from probeline._util.errors import ProbelineError
+from probeline.activations.source import Source
+from probeline.activations.store.manifest import MANIFEST, SHARDS, Manifest
+
+if TYPE_CHECKING:
+    from probeline.activations.store.shards import Shards
+
+NAME = "activations"
+ABANDONED_SECONDS = 3600
+
+
+class CacheEntry(NamedTuple):
+    folder: Path
+    size: int
+    description: str
+
+
+def cached(source: Source) -> "Shards":
+    """The cached activations of `source`. Any number of processes may add to them at once."""
+    folder = files.cache_folder(NAME) / source.key
+    if not (folder / MANIFEST).exists():
+        Manifest(source).write(folder)
+    for leftover in folder.rglob(files.UNFINISHED):
+        with suppress(FileNotFoundError):
+            if time.time() - leftover.stat().st_mtime > ABANDONED_SECONDS:
+                leftover.unlink()
+    return existing(source)
+
+
+def existing(source: Source) -> "Shards":
+    """What is cached of `source`, for reading. Nothing is created."""
+    from probeline.activations.store.shards import Shards
+
+    return Shards(files.cache_root() / NAME / source.key / SHARDS, source.layers)
+
+
+def entries() -> list[CacheEntry]:
+    return [
+        CacheEntry(folder, sum(path.stat().st_size for path in folder.rglob("*.safetensors")), _describe(folder))
+        for folder in sorted(files.cache_folder(NAME).iterdir())
+    ]
+
+
+def clear() -> None:
+    shutil.rmtree(files.cache_folder(NAME))
+
+
+def _describe(folder: Path) -> str:
+    try:
+        source = Manifest.read(folder).source
+    except ProbelineError:
+        return "damaged"
+    return f"{source}, layers {','.join(map(str, source.layers))}"

@@ -1,0 +1,175 @@
+"""The activation store: rows, their activations, and the record of what made them."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from filelock import FileLock, Timeout
+from torch import Tensor
+
+from probeline._util import files
+from probeline._util.errors import ProbelineError, some
+from probeline._util.progress import log
+from probeline.activations.source import Source
+from probeline.activations.store.manifest import LOCK, MANIFEST, ROWS, SHARDS, Manifest, sha256
+from probeline.activations.store.shards import Shards
+from probeline.data import Row, from_record, json_lines
+
+UNREADABLE = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
+
+
+@dataclass(frozen=True)
+class Store:
+    """Rows with their activations, which stay on disk until they are read."""
+
+    source: Source
+    rows: Sequence[Row]
+    shards: Shards
+
+    @classmethod
+    def open(cls, path: files.PathLike) -> "Store":
+        folder = Path(path)
+        content = _rows_file(folder)  # Before the manifest, which a writer changes first.
+        manifest = Manifest.read(folder)
+        source = manifest.source
+        unfinished = f"The store {folder} is unfinished. Run the same extract again to resume it"
+        if content is None:
+            raise ProbelineError(f"{unfinished}.")
+        if not manifest.vouches_for(content):
+            raise ProbelineError(f"{folder / ROWS} is damaged: it was cut short or edited. Run the same extract again.")
+        rows = [from_record(json.loads(line)) for line in content.splitlines()]
+        shards = Shards(folder / SHARDS, source.layers)
+        if missing := [row.id for row in rows if row.key not in shards.places]:
+            raise ProbelineError(f"{unfinished}: it lacks rows {some(missing)}.")
+        return cls(source, rows, shards)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __repr__(self) -> str:
+        return f"Store({len(self):,} rows, layers {list(self.source.layers)}, from {self.source})"
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.array([self.shards.length(row.key) for row in self.rows], np.int64)
+
+    def select(self, rows: Sequence[Row] | None = None, layers: Sequence[int] | None = None) -> "Store":
+        """A view of some rows or layers."""
+        source = replace(self.source, layers=tuple(sorted(set(layers or self.source.layers))))
+        source.require(self.source, "This request", "the store")
+        return Store(source, self.rows if rows is None else rows, self.shards)
+
+    def activations(self, index: int) -> Tensor:
+        """One row's `[tokens, layers * width]`."""
+        return torch.cat(list(self.read(index)))
+
+    def tokens(self, index: int) -> np.ndarray:
+        """One row's `[tokens, 5]`: id, role, message, and start and end in that message's text."""
+        return self.shards.table(self.rows[index].key)
+
+    def read(self, index: int) -> Iterator[Tensor]:
+        """One row's activations, in pieces of bounded size."""
+        return self.shards.read(self.rows[index].key, self.source.layers)
+
+    def reading_order(self) -> list[int]:
+        """The rows' indices as they lie on disk."""
+        return sorted(range(len(self)), key=lambda i: self.shards.places[self.rows[i].key][0])
+
+    def stream(self, *, first_only: bool = False) -> Iterator[tuple[int, Tensor]]:
+        """Every row's index with each of its pieces, in the order that is fastest to read."""
+        for index in self.reading_order():
+            for piece in islice(self.read(index), 1 if first_only else None):
+                yield index, piece
+
+
+def is_store(data: object) -> bool:
+    return isinstance(data, Store) or (isinstance(data, str | Path) and Path(data).is_dir())
+
+
+@contextmanager
+def open_for_writing(
+    path: files.PathLike, source: Source, rows: Sequence[Row], remarking: bool = False
+) -> Iterator[Shards]:
+    """Make or resume the store at `path`, and yield its shards to be filled.
+
+    The rows are recorded last, so a finished store stays as it was until its successor is complete.
+    """
+    folder = Path(path)
+    require_usable(folder, source)
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    lock = FileLock(folder / LOCK)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        log.info("Waiting for another process that is writing %s.", folder)
+        lock.acquire()
+    try:
+        held = _rows_file(folder)
+        if _is_begun(folder):
+            _require_same_source(folder, source)
+            _require_nothing_lost(folder, held or b"", rows, remarking)
+        else:
+            Manifest(source).write(folder)
+        earlier = sha256(held) if held and Manifest.read(folder).vouches_for(held) else None
+        # Not those of sampled responses, which another process may be writing without the lock.
+        for leftover in [*folder.glob(files.UNFINISHED), *(folder / SHARDS).glob(files.UNFINISHED)]:
+            leftover.unlink()
+        yield Shards(folder / SHARDS, source.layers)
+        content = json_lines(rows).encode()
+        # The rows reach the disk before the manifest changes, in case there is no room for them.
+        with files.atomic(folder / ROWS) as temporary:
+            temporary.write_bytes(content)
+            Manifest(source, sha256(content), earlier).write(folder)
+    finally:
+        lock.release()
+
+
+def require_usable(folder: Path, source: Source) -> None:
+    """Refuse a folder that holds anything but a store of `source`."""
+    foreign = folder.is_file() or any(not entry.name.startswith(".") for entry in folder.glob("*"))
+    if foreign and not (folder / MANIFEST).exists():
+        raise ProbelineError(f"{folder} holds other files. Name a new or empty folder, or a store to resume.")
+    if _is_begun(folder):
+        _require_same_source(folder, source)
+
+
+def _rows_file(folder: Path) -> bytes | None:
+    return (folder / ROWS).read_bytes() if (folder / ROWS).is_file() else None
+
+
+def _is_begun(folder: Path) -> bool:
+    return (folder / ROWS).exists() or any((folder / SHARDS).glob("*.safetensors"))
+
+
+def _require_same_source(folder: Path, source: Source) -> None:
+    found = Manifest.read(folder).source
+    source.require(found, "This extraction", f"the store {folder}")
+    found.require(source, f"The store {folder}", "this extraction")
+    if found.dtype != source.dtype:
+        raise ProbelineError(f"The store {folder} is in {found.dtype}. Resume it with --dtype {found.dtype}.")
+
+
+def _require_nothing_lost(folder: Path, content: bytes, rows: Sequence[Row], remarking: bool) -> None:
+    """A finished store may gain rows and labels. It may be their only copy, so it never loses any."""
+    held = []
+    for line in content.splitlines():
+        with suppress(*UNREADABLE):
+            held.append(from_record(json.loads(line)))
+    keys, labels, lost = {row.key for row in rows}, Counter((row.key, row.label) for row in rows), []
+    marked = {row.key for row in rows if row.marks or remarking}
+    for row in held:
+        labels[row.key, row.label] -= 1
+        if row.key not in (marked if row.marks else keys) or (row.label is not None and labels[row.key, row.label] < 0):
+            lost.append(row.id)
+    if lost:
+        raise ProbelineError(
+            f"The store {folder} holds rows {some(lost)}, which the new data lacks, leaves unmarked or labels "
+            "differently. Name a new folder. Or, to replace its rows and reuse its activations, "
+            f"delete {folder / ROWS} and run this again."
+        )

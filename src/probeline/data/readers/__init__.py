@@ -1,0 +1,1 @@
+"""Readers of the files and message formats that rows come in."""

@@ -1,0 +1,1 @@
+"""The cascade: asking a judge only where the probe is unsure."""

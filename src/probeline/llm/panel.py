@@ -1,0 +1,73 @@
+"""Several judges: every named LLM with every question."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from probeline._util.errors import ProbelineError
+from probeline._util.options import parse_options
+from probeline.llm.client import Client
+from probeline.llm.config import LLMConfig
+from probeline.llm.judge import Judge
+from probeline.llm.question import JudgeConfig, Question
+
+SEVERAL = ("llm", "endpoint", "key_variable", "prompt", "concept")
+"""The options that may be lists."""
+
+
+@dataclass(frozen=True)
+class JudgePanel:
+    llms: Sequence[LLMConfig]
+    questions: Sequence[JudgeConfig]
+    named: bool
+    """Whether the user has asked for a judge at all."""
+
+    @classmethod
+    def take(cls, options: dict[str, Any]) -> "JudgePanel":
+        """Take the fields of `LLMConfig` and `JudgeConfig` out of `options`."""
+        own = {each.name for each in (*fields(LLMConfig), *fields(JudgeConfig))}
+        given = {name: options.pop(name) for name in own & options.keys()}
+        lists = {name: _listed(given.pop(name, None)) for name in SEVERAL}
+        models, endpoints, keys, prompts, concepts = lists.values()
+        count = max(len(models), len(endpoints), 1)
+        if any(len(each) not in (0, 1, count) for each in (models, endpoints, keys)):
+            raise ProbelineError("Give --endpoint and --key-variable once, or once for each --llm.")
+        if len(set(endpoints)) > 1 and (len(keys) == 1 or os.environ.get("PROBELINE_API_KEY")):
+            raise ProbelineError(
+                "One key would go to several endpoints. Unset PROBELINE_API_KEY, and give one --key-variable for "
+                "each endpoint, or '' for one that needs no key."
+            )
+        llm, judging = parse_options(given, LLMConfig, JudgeConfig)
+        unset: list[Any] = [None]
+        seats = zip(*(((each or unset) * count)[:count] for each in (models, endpoints, keys)), strict=True)
+        questions = [replace(judging, prompt=Path(each)) for each in prompts]
+        questions += [replace(judging, concept=each) for each in concepts]
+        return cls(
+            [replace(llm, llm=model, endpoint=endpoint, key_variable=key) for model, endpoint, key in seats],
+            questions or [judging],
+            named=any(lists.values()),
+        )
+
+    def judges(self, question: Question | None = None, llm: str | None = None) -> dict[str, Judge]:
+        """The judges by name. `question` and `llm` stand in for what the user left out."""
+        asked = [(_title(each), each.question(question)) for each in self.questions]
+        # A probe file may name the model at the user's endpoint, and never one to download and run.
+        clients = [Client(replace(each, llm=each.llm or (llm if each.endpoint else None))) for each in self.llms]
+        seats = [
+            (f"{client.name}: {title}" if len(asked) > 1 else client.name, Judge(client, question))
+            for client in clients
+            for title, question in asked
+        ]
+        uses = Counter(name for name, _ in seats)
+        return {name if uses[name] == 1 else f"{name} ({at})": judge for at, (name, judge) in enumerate(seats, 1)}
+
+
+def _listed(value: Any) -> list[str]:
+    return [str(each) for each in (value if isinstance(value, list | tuple) else [value]) if each is not None]
+
+
+def _title(judging: JudgeConfig) -> str:
+    return judging.prompt.stem if judging.prompt else str(judging.concept)

@@ -1,0 +1,108 @@
+"""What goes to an LLM, and what comes back."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from probeline._util.errors import ProbelineError
+
+Failure = Literal["refused", "cut off", "too long", "timed out", "rate limited", "unreachable", "error", "malformed"]
+PASSING: tuple[Failure, ...] = ("too long", "timed out", "rate limited", "unreachable", "error", "malformed")
+"""Failures that cost nothing or may not recur, and so are never cached."""
+OUTAGES: tuple[Failure, ...] = ("rate limited", "unreachable")
+"""Failures that say nothing about the request."""
+
+
+@dataclass(frozen=True)
+class LLMRequest:
+    messages: str | Sequence[Mapping[str, str]]
+    """Turns with `role` and `content`. A bare string is one user turn."""
+    max_tokens: int = 1024
+    temperature: float = 0
+    seed: int = 0
+    """Equal requests share one cached reply, so change this to draw another sample."""
+    schema: Mapping[str, Any] | None = None
+    """A JSON schema for the reply. Not every model can be held to it, so check what `Reply.json` gives."""
+    logprobs: bool = False
+
+    @property
+    def turns(self) -> list[dict[str, str]]:
+        if isinstance(self.messages, str):
+            return [{"role": "user", "content": self.messages}]
+        return [dict(turn) for turn in self.messages]
+
+    @property
+    def turns_with_schema(self) -> list[dict[str, str]]:
+        """The turns, asking for the schema in words, for a model that cannot be held to it."""
+        turns = self.turns
+        if self.schema is not None:
+            turns[-1]["content"] += f"\n\nAnswer with JSON alone, following this schema: {json.dumps(self.schema)}"
+        return turns
+
+
+@dataclass(frozen=True)
+class Token:
+    text: str
+    top: dict[str, float]
+    """Log-probabilities of the likeliest tokens at this place."""
+
+
+@dataclass(frozen=True)
+class LLMReply:
+    text: str = ""
+    failure: Failure | None = None
+    """If set, `text` is no answer."""
+    detail: str = ""
+    """What the server said about a failure."""
+    tokens: tuple[Token, ...] = ()
+    """Empty unless log-probabilities were asked for and given."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    @property
+    def why(self) -> str:
+        return ": ".join(filter(None, (self.failure, self.detail)))
+
+    @property
+    def answer(self) -> str:
+        """The text without the model's thinking, and without a code fence around all of it."""
+        text = self.text.strip()
+        if text.startswith("<think>"):
+            text = text.rpartition("</think>")[2].strip() if "</think>" in text else ""
+        fenced = re.fullmatch(r"```(?:json)?\n(.*)```", text, re.DOTALL)
+        return fenced[1].strip() if fenced else text
+
+    def json(self) -> Any:
+        """The answer as JSON. None after a failure, or if it is not JSON."""
+        try:
+            return None if self.failure else json.loads(self.answer)
+        except (ValueError, RecursionError):
+            return None
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a client has done so far. Tokens and cost leave out the replies that came from the cache."""
+
+    requests: int = 0
+    cached: int = 0
+    failed: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None
+
+    def __str__(self) -> str:
+        cost = "" if self.cost is None else f", costing {self.cost:.4g}"
+        return (
+            f"{self.requests:,} requests ({self.cached:,} from the cache, {self.failed:,} failed), "
+            f"{self.input_tokens:,} tokens in and {self.output_tokens:,} out{cost}"
+        )
+
+
+def stop_at_outage(who: str, reasons: Iterable[str | None]) -> None:
+    """Keep an outage from being measured as a result. A reason is a `Reply.why`."""
+    for reason in filter(None, reasons):
+        if reason.partition(":")[0] in OUTAGES:
+            raise ProbelineError(f"The {who} is {reason}. Once it answers, run this again to go on.")

@@ -1,0 +1,113 @@
+"""What the pages say, as the JSON that their scripts draw."""
+
+import base64
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from probeline.activations.tokens import token_weights
+from probeline.data import Row, fingerprint
+from probeline.evaluation.formatting import readable
+from probeline.nn import Mean
+from probeline.probe.probe import Probe
+from probeline.probe.scoring import Trace
+from probeline.report.tokens.text import Spelling, blocks
+from probeline.report.tokens.tracing import Traced, winning_windows
+
+OPENING_CHARACTERS, FACT_CHARACTERS = 160, 300
+FULL_COLOUR = 0.98
+"""The share of tokens that lie inside the ends of the colour scale."""
+
+
+def about_probes(named: Sequence[tuple[str, Probe]], rows: Sequence[Traced]) -> list[dict[str, Any]]:
+    """A probe's colour scale comes from all rows, so that a colour means the same on each page."""
+    layers = ["layer " + ",".join(map(str, probe.record.source.layers)) for _, probe in named]
+    given = [readable(str(name)) for name, _ in named]
+    numbered = [f"{name} ({at})" for at, name in enumerate(given, 1)]
+    choices = [layers, given, numbered] if len(named) > 1 else [given]
+    names = next(each for each in choices if len(set(each)) == len(each))
+    about = []
+    for at, (_, probe) in enumerate(named):
+        record = probe.record
+        model = record.source.model or "imported activations"
+        margins = np.concatenate([row.traces[at].local for row in rows]) - record.threshold
+        about.append(
+            {
+                "name": names[at],
+                "what": readable(f"{record.architecture} on {layers[at]} of {model}"),
+                "threshold": record.threshold,
+                "reach": [_reach(-margins), _reach(margins)],
+                "mean": isinstance(probe.network.active, Mean),
+            }
+        )
+    return about
+
+
+def index_entry(traced: Traced, link: str) -> dict[str, Any]:
+    row = traced.row
+    spoken = next((message.text for message in row.messages if message.role != "system"), row.text)
+    return {
+        "id": readable(str(row.id)),
+        "link": link,
+        "label": row.label,
+        "set": readable(" · ".join(filter(None, [row.dataset, row.split]))),
+        "tokens": len(traced.table),
+        "logits": traced.logits,
+        "opening": _shortened(spoken, OPENING_CHARACTERS),
+    }
+
+
+def row_content(traced: Traced, probes: Sequence[Probe], spell: Spelling) -> dict[str, Any]:
+    row, weights = traced.row, token_weights(traced.row.marks, traced.table)
+    marked, mark = np.flatnonzero(weights), fingerprint(row)
+    return {
+        "id": readable(str(row.id)),
+        "label": row.label,
+        "facts": _facts(row, len(weights), len(marked)),
+        "blocks": [vars(block) for block in blocks(row.messages, traced.table, spell)],
+        "marks": list(zip(marked.tolist(), weights[marked].astype(float).round(4).tolist(), strict=True)),
+        "scores": [
+            {
+                "logit": float(trace.running[-1]),
+                "local": _packed(trace.local),
+                "running": None if _is_mean(trace) else _packed(trace.running),
+                "windows": winning_windows(probe, trace),
+                "heads": len(trace.winners),
+                "seen": mark in probe.seen,
+            }
+            for probe, trace in zip(probes, traced.traces, strict=True)
+        ],
+    }
+
+
+def _reach(margins: np.ndarray) -> float:
+    """How far the scale goes above zero. Each side has its own, or the many low tokens would pale the few high ones."""
+    return float(np.quantile(margins[margins > 0], FULL_COLOUR)) if margins.max() > 0 else 1.0
+
+
+def _facts(row: Row, tokens: int, marked: int) -> list[tuple[str, str]]:
+    own = {"label": row.label, "set": row.dataset, "split": row.split, "group": row.group}
+    counts = {"tokens read": f"{tokens:,}", "marked": f"{marked:,}" if row.marks else None}
+    return [
+        (_shortened(name, FACT_CHARACTERS), _shortened(value, FACT_CHARACTERS))
+        for name, value in [*own.items(), *counts.items(), *row.extra.items()]
+        if value is not None
+    ]
+
+
+def _shortened(value: Any, most: int) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return readable(text if len(text) <= most else text[:most].removesuffix("\r") + "…")
+
+
+def _is_mean(trace: Trace) -> bool:
+    """Whether the script can work out the running logit, which halves a page with many layers."""
+    means = trace.local.cumsum(dtype=float) / np.arange(1, len(trace.local) + 1)
+    return np.allclose(means, trace.running, rtol=0, atol=1e-4)
+
+
+def _packed(values: np.ndarray) -> str:
+    """A browser reads these many times faster than a list of decimals, and they lose no digit."""
+    return base64.b64encode(values.astype("<f4").tobytes()).decode()

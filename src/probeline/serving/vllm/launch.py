@@ -1,0 +1,88 @@
+"""Starting vLLM's own server, with the probe's worker, scheduler and front."""
+
+import json
+import os
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from probeline._util.errors import ProbelineError
+from probeline._util.files import PathLike
+from probeline._util.options import ComputeConfig, parse_options
+from probeline._util.progress import log
+from probeline.activations.model.loading import load_tokenizer
+from probeline.activations.model.model_files import locate, read_config
+from probeline.deferral.decide import DeferralConfig
+from probeline.llm.config import LLMConfig
+from probeline.monitor import Watch
+from probeline.probe.probe import CPU, Probe
+from probeline.serving.config import Keys, ServerConfig
+from probeline.serving.model import public_name, served_source
+from probeline.serving.vllm import vouched
+from probeline.serving.vllm.notes import KEY
+
+# Left alone, vLLM reports usage to its makers, and its processes find each other by a public address.
+QUIET = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
+
+
+def launch(probe: PathLike, engine: Sequence[str] = (), *, model: str | None = None, **options: Any) -> None:
+    """Serve until a signal. `engine` is vLLM's flags, and `options` the fields of `ServerConfig`, `LLMConfig` and
+    `DeferralConfig`."""
+    settings, llm, deferring = parse_options(options, ServerConfig, LLMConfig, DeferralConfig)
+    keys = Keys.read(settings.host)
+    vouched.check_flags(engine)
+    loaded = Probe.load(probe)
+    settings.spare(probe)
+    source = served_source(loaded.record.source, ComputeConfig(dtype="float32"), model)
+    folder, name, _ = locate(str(source.model), source.revision)
+    vouched.check_model(read_config(folder, name), name)
+    vouched.check_version()
+    os.environ.update({**QUIET, **os.environ, "VLLM_USE_V2_MODEL_RUNNER": "0"})
+
+    from probeline.serving.ledger import Ledger
+    from probeline.serving.referee import Referee, for_chats
+    from probeline.serving.vllm.chats import Chats
+
+    watch, tokenizer = Watch(for_chats(loaded), CPU), load_tokenizer(folder, name)
+    with closing(Referee(loaded.record, llm, deferring)) as referee:
+        chats = Chats(watch, tokenizer, referee.on_prompts, Ledger(settings, loaded.record), settings)
+        ours = ["--model", str(folder), "--host", settings.host, "--port", str(settings.port)]
+        ours += ["--middleware", "probeline.serving.vllm.front.Front", *inside(probe, watch)]
+        _serve(["--served-model-name", public_name(source), *engine, *ours], chats, keys)
+
+
+def inside(probe: PathLike, watch: Watch) -> list[str]:
+    """The flags that put the probe into the engine."""
+    # The layers are here because this is part of the key under which vLLM keeps compiled graphs.
+    given = {"probe": str(Path(probe).resolve()), "layers": watch.source.layers, "threshold": repr(watch.threshold)}
+    return [
+        *("--worker-cls", "probeline.serving.vllm.worker.ProbeWorker"),
+        *("--scheduler-cls", "probeline.serving.vllm.scheduler.ProbeScheduler"),
+        *("--additional-config", json.dumps({KEY: given})),
+        *("--model-impl", "vllm", "--runner", "generate", "--no-async-scheduling"),
+    ]
+
+
+def _serve(flags: list[str], chats: Any, keys: Keys) -> None:
+    import uvloop
+    from vllm.entrypoints.launchers.api_server.entry import run_server
+    from vllm.entrypoints.launchers.cli_args import make_arg_parser, validate_parsed_serve_args
+    from vllm.entrypoints.serve.utils.api_utils import cli_env_setup
+    from vllm.logger import configure_logging_from_args
+    from vllm.platforms import current_platform
+    from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+    if current_platform.is_cuda():
+        log.warning("This was tested on vLLM's CPU engine only. Compare a few scores with those of probeline score.")
+    elif not current_platform.is_cpu():
+        raise ProbelineError("In vLLM the probe runs on CUDA or the CPU, and vLLM found neither. Use probeline serve.")
+    cli_env_setup()
+    arguments = make_arg_parser(FlexibleArgumentParser(prog="vLLM")).parse_args(flags)
+    if arguments.model_tag:
+        raise ProbelineError(f"{arguments.model_tag!r} belongs to no flag. The probe names the model.")
+    configure_logging_from_args(arguments)
+    validate_parsed_serve_args(arguments)
+    # vLLM makes the front from its name alone, and leaves it the arguments.
+    setattr(arguments, KEY, (chats, keys))
+    uvloop.run(run_server(arguments))

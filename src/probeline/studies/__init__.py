@@ -1,0 +1,1 @@
+"""Studies around a probe: stress tests, searches, layer sweeps and marks."""

@@ -1,0 +1,147 @@
+"""What a sweep over layers found, as text and as files."""
+
+import csv
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from probeline._util import files
+from probeline._util.errors import ProbelineError, some
+from probeline.evaluation.formatting import text_table, wrap
+from probeline.probe.probe import Probe
+from probeline.studies.layers.attention import Correlation
+from probeline.studies.layers.corpus import ALL, MARKED, RANDOM, SHUFFLED
+from probeline.studies.layers.estimates import LEVELS, MEASURES, Estimate
+
+TABLE, PLOT, SUMMARY = "layers.csv", "layers.png", "summary.txt"
+LOCK, SIGNATURE = ".layers.lock", b"method,layer,layers_used,"
+
+
+@dataclass(frozen=True)
+class MethodScores:
+    """One method on the tested rows."""
+
+    method: str
+    layer: int | None
+    """None for the result to report: each test row is scored at a layer that was chosen without it."""
+    layers_used: list[int]
+    training_tokens: int | None
+    tested_tokens: int
+    validation_auc: float | None
+    figures: dict[str, dict[str, Estimate]]
+    """By "token" or "response", then by "accuracy", "auc" or "f1"."""
+    gains: dict[str, Estimate]
+    """By "token" or "response": the AUC of training on marked tokens, minus this method's."""
+
+    def record(self) -> dict[str, Any]:
+        cells = {name: value for name, value in vars(self).items() if not isinstance(value, dict)}
+        cells["layer"] = "chosen" if self.layer is None else self.layer
+        cells["layers_used"] = " ".join(map(str, self.layers_used))
+        for level in LEVELS:
+            found = {**{name: self.figures[level].get(name) for name in MEASURES}, "auc_gain": self.gains.get(level)}
+            for name, estimate in found.items():
+                keys = (f"{level}_{name}{end}" for end in ("", "_low", "_high"))
+                cells.update(zip(keys, [round(each, 5) for each in estimate] if estimate else [None] * 3, strict=True))
+        return cells
+
+
+@dataclass(frozen=True, repr=False)
+class Layers:
+    best: int
+    """The layer whose probe has the highest token AUC on validation groups."""
+    probes: dict[int, Probe]
+    lines: list[MethodScores]
+    validation: str
+    attention: Correlation | None
+    notes: list[str]
+
+    def line(self, method: str = MARKED, layer: int | None = None) -> MethodScores:
+        for each in self.lines:
+            if (each.method, each.layer) == (method, layer):
+                return each
+        methods = some(list(dict.fromkeys(each.method for each in self.lines)), 10)
+        raise ProbelineError(f"There is no line for {method!r} at layer {layer}. The methods are: {methods}.")
+
+    def __repr__(self) -> str:
+        return f"Layers({list(self.probes)}, best {self.best})"
+
+    def __str__(self) -> str:
+        chosen, marked = [each for each in self.lines if each.layer is None], self.line()
+        controls = [each.method for each in chosen if each.method in (ALL, RANDOM, SHUFFLED)]
+        by_layer = [
+            [
+                f"{layer} (best)" if layer == self.best else str(layer),
+                _shown(self.line(MARKED, layer).figures["token"]["auc"]),
+                *(f"{self.line(name, layer).figures['token']['auc'].value:.3f}" for name in controls),
+            ]
+            for layer in self.probes
+        ]
+        parts = [
+            wrap(f"Token AUC on held-out rows, with 95% intervals by group ({self.validation}):"),
+            text_table(["layer", MARKED, *controls], by_layer),
+            wrap(
+                f"With the layer chosen without the tested rows ({', '.join(map(str, marked.layers_used))}), from "
+                f"{marked.training_tokens:,} marked tokens, on {marked.tested_tokens:,} tested ones:"
+            ),
+        ]
+        for level in LEVELS:
+            lines = [
+                [
+                    each.method,
+                    *(_shown(each.figures[level].get(name)) for name in MEASURES),
+                    _shown(each.gains.get(level), "{:+.2f} ({:+.2f}, {:+.2f})"),
+                ]
+                for each in chosen
+            ]
+            parts.append(text_table([f"by {level}", "accuracy", "AUC", "F1", "marked AUC minus this"], lines))
+        if found := self.attention:
+            values = "; ".join(
+                f"label {label}: {_shown(found.by_label.get(label), '{:+.2f} ({:+.2f}, {:+.2f})')}" for label in (1, 0)
+            )
+            parts.append(
+                wrap(
+                    f"Spearman correlation of layer {found.layer}'s token scores with the attention received in block "
+                    f"{found.block}, within {found.rows:,} rows ({found.skipped:,} left out): {values}."
+                )
+            )
+        return "\n\n".join([*parts, *(wrap(f"Note: {note}") for note in self.notes)])
+
+    def save(self, folder: files.PathLike) -> None:
+        """Write the probes, the CSV, the plot and the summary, in place of an earlier sweep's."""
+        from probeline.report.layers import png
+
+        folder, table, records = Path(folder), io.StringIO(), [each.record() for each in self.lines]
+        check_folder(folder, list(self.probes))
+        writer = csv.DictWriter(table, records[0], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(records)
+        # The table goes first, since it marks the folder as a sweep's.
+        contents: dict[str, str | bytes] = {TABLE: table.getvalue(), SUMMARY: f"{self}\n", PLOT: png(self)}
+        contents |= {f"layer-{layer}.probe": probe.to_bytes() for layer, probe in self.probes.items()}
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / LOCK):
+            check_folder(folder, list(self.probes))
+            # A kill must not leave the earlier sweep's probes beside this one's table.
+            for name in contents.keys() - {TABLE}:
+                (folder / name).unlink(missing_ok=True)
+            for name, content in contents.items():
+                files.write(folder / name, content)
+
+
+def check_folder(folder: Path, layers: list[int]) -> None:
+    """Refuse to replace what no sweep wrote, or to leave earlier probes that would pass for this sweep's."""
+    if folder.is_file():
+        raise ProbelineError(f"{folder} is a file. Name a folder.")
+    mine = {f"layer-{layer}.probe" for layer in layers}
+    taken = [name for name in (TABLE, SUMMARY, PLOT, *sorted(mine)) if (folder / name).exists()]
+    if taken and not (TABLE in taken and (folder / TABLE).read_bytes().startswith(SIGNATURE)):
+        raise ProbelineError(f"{folder} holds {some(taken)}, which no sweep wrote and would be lost. Name another.")
+    if stale := sorted({path.name for path in folder.glob("layer-*.probe")} - mine):
+        raise ProbelineError(f"{folder} holds {some(stale)} from another sweep. Name a new folder, or delete them.")
+
+
+def _shown(estimate: Estimate | None, form: str = "{:.3f} ({:.2f}-{:.2f})") -> str:
+    return form.format(*estimate) if estimate else "-"

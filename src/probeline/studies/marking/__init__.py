@@ -1,0 +1,1 @@
+"""Marks: the spans of a conversation that show a concept."""

@@ -1,0 +1,1 @@
+"""Searching for a better probe or prompt: with Optuna, or by evolution with an LLM."""

@@ -1,0 +1,114 @@
+"""The one evaluator. Candidates train elsewhere and give logits; every label that measures them stays here."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from probeline._util.hardware import pick_device
+from probeline._util.jobs import Mapper
+from probeline._util.progress import log
+from probeline.activations.store.store import Store
+from probeline.architectures import build
+from probeline.studies.search.config import SearchConfig, TrialLimits
+from probeline.studies.search.jobs import CandidateJob, TrialJob
+from probeline.studies.search.objective import Objective, divided, with_long_rows
+from probeline.studies.search.process import JobResult, Runner
+from probeline.studies.search.sandbox import copied, shuffled
+from probeline.studies.search.trials import Candidate, Trial, TrialFailed, failed
+from probeline.training.config import TrainConfig
+from probeline.training.tokenset import fit_scaler
+
+MOST_WORKERS, FEW_NEGATIVES = 4, 200
+
+
+class Evaluator:
+    def __init__(
+        self,
+        store: Store,
+        settings: SearchConfig,
+        budget: TrialLimits,
+        scratch: Path,
+        device: str | None = None,
+        mapper: Mapper = map,
+    ) -> None:
+        """`store` holds the train and validation rows. Copies for sandboxes go in `scratch`."""
+        self.store, self.settings, self.budget, self.scratch, self.device = store, settings, budget, scratch, device
+        on_cpu = pick_device(device).type == "cpu"
+        self.workers = budget.workers or (min(MOST_WORKERS, torch.get_num_threads()) if on_cpu else 1)
+        self._mapper, self._runner = mapper, Runner(budget, self.workers)
+        self._train = store.select([row for row in store.rows if row.split == "train"])
+        self._scaler = fit_scaler(self._train)
+        self.width = len(self._scaler.scale)
+        usual = sum(each.numel() for each in build("attention", [0], self.width).parameters())
+        self.max_parameters = budget.max_parameters or 4 * usual
+
+        short = divided(store.rows, settings.seed)
+        parts = [with_long_rows(store.select(rows), settings) for rows in short]
+        if (fewest := min(sum(not row.label for row in part) for part in short)) < FEW_NEGATIVES:
+            log.warning(
+                "A third of the validation rows has only %d negatives, so fitness is noisy and the winner may be "
+                "luck. Compare it with the held-out error.",
+                fewest,
+            )
+        self._objectives = [Objective(part.rows, part.lengths, settings) for part in parts]
+        rows, places = shuffled([row for part in parts for row in part.rows])
+        self._exam, self._places = store.select(rows), np.split(places, np.cumsum([len(part) for part in parts[:-1]]))
+
+    def __call__(self, candidates: Sequence[Candidate]) -> Iterator[Trial]:
+        """Each candidate's trial, as it ends."""
+        for job, outcome, seconds in self.run([self._job(each) for each in candidates]):
+            try:
+                if isinstance(outcome, TrialFailed):
+                    raise outcome
+                trial = self._measure(job.candidate, outcome, seconds)
+            except TrialFailed as failure:
+                trial = failed(job.candidate, failure, seconds)
+            yield trial
+
+    def run(self, jobs: Sequence[CandidateJob]) -> Iterable[tuple[CandidateJob, JobResult | TrialFailed, float]]:
+        if self._mapper is not map:
+            for job, (outcome, seconds) in zip(jobs, self._mapper(self._runner, jobs), strict=True):
+                yield job, outcome, seconds
+            return
+        pool = ThreadPoolExecutor(self.workers)
+        futures = {pool.submit(self._runner, job): job for job in jobs}
+        try:
+            for future in as_completed(futures):
+                yield futures[future], *future.result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            if not all(future.done() for future in futures):
+                self.close()
+
+    def close(self) -> None:
+        self._runner.close()
+
+    @cached_property
+    def _copies(self) -> tuple[Store, Store]:
+        train = copied(self._train, self.scratch / "train", labels=True)
+        return train, copied(self._exam, self.scratch / "exam", labels=False)
+
+    def _job(self, candidate: Candidate) -> TrialJob:
+        # Every candidate gets the same seeds, so that their differences are less a matter of luck.
+        training = TrainConfig(seed=self.settings.seed, seeds=self.settings.seeds)
+        train, exam = (self._train, self._exam) if candidate.text is None else self._copies
+        device = self.device if candidate.text is None else "cpu"
+        return TrialJob(candidate, training, train, exam, device, self._scaler, self.max_parameters)
+
+    def _measure(self, candidate: Candidate, answer: JobResult, seconds: float) -> Trial:
+        # A linear probe is solved exactly, and so has one seed.
+        logits = answer.checked_logits(len(self._exam), range(1, self.settings.seeds + 1))
+        cutting, choosing, checking = self._objectives
+        errors, rates = [], []
+        for each in logits.T:
+            cut, chosen, checked = (each[places] for places in self._places)
+            threshold = cutting.threshold(cut)
+            errors.append((choosing.error(chosen >= threshold), checking.error(checked >= threshold)))
+            rates.append(choosing.rates(chosen >= threshold))
+        fitness, held_out = np.mean(errors, axis=0).tolist()
+        means = {name: float(np.mean([each[name] for each in rates])) for name in rates[0]}
+        return Trial(candidate, fitness, held_out, means, answer.parameters, round(seconds, 2))

@@ -1,0 +1,84 @@
+"""After the search: fit the winner and the starting points in full, and test them."""
+
+import base64
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from probeline._util import files
+from probeline._util.errors import ProbelineError
+from probeline._util.options import parse_record
+from probeline._util.progress import log
+from probeline.activations.store.store import Store
+from probeline.architectures import evolved
+from probeline.data import fingerprint
+from probeline.probe.record import ProbeRecord
+from probeline.studies.search.evaluator import Evaluator
+from probeline.studies.search.jobs import FinalFitJob
+from probeline.studies.search.objective import Objective
+from probeline.studies.search.process import JobResult
+from probeline.studies.search.results import Tested, compared
+from probeline.studies.search.sandbox import copied, shuffled
+from probeline.studies.search.trials import Candidate, TrialFailed
+from probeline.training.config import TrainConfig
+
+
+def finish(candidates: Sequence[Candidate], evaluator: Evaluator, test: Store, path: Path) -> list[Tested]:
+    """Write the first candidate's probe to `path`, or raise `TrialFailed` if its full fit fails."""
+    log.info("Fitting the winner and the starting points in full.")
+    store, settings = evaluator.store, evaluator.settings
+    test = test.select(shuffled(test.rows)[0])
+    training = TrainConfig(seed=settings.seed, weights=settings.weights)
+    seen = np.unique(np.array([fingerprint(row) for row in store.rows], np.int64))
+    jobs = []
+    for candidate in {each.number: each for each in candidates[: None if len(test) else 1]}.values():
+        job = FinalFitJob(candidate, training, store, test, evaluator.device, settings, seen)
+        if job.untrusted:
+            labelled = copied(store, evaluator.scratch / "fitted", labels=True)
+            scored = copied(test, evaluator.scratch / "test", labels=False)
+            job = replace(job, labelled=labelled, scored=scored, device="cpu")
+        jobs.append(job)
+
+    flagged, contents = {}, {}
+    for done, outcome, _ in list(evaluator.run(jobs)):
+        number = done.candidate.number
+        try:
+            if isinstance(outcome, TrialFailed):
+                raise outcome
+            contents[number], record = _checked(outcome, done.candidate, store)
+            flagged[number] = outcome.checked_logits(len(test), range(1, 2)).ravel() >= record.threshold
+        except TrialFailed as failure:
+            if done.candidate.name is None:
+                raise
+            raise ProbelineError(
+                f"The starting point {done.candidate.name!r} failed in its full fit ({failure.cause}: "
+                f"{failure.detail.strip()}). The trials are kept. Remove the cause, and run this again."
+            ) from None
+
+    winner = candidates[0]
+    if winner.text is not None:
+        files.write(path.with_suffix(".py"), winner.text)
+    files.write(path, contents[winner.number])
+    if not len(test):
+        return []
+    objective = Objective(test.rows, test.lengths, settings)
+    results = [flagged[each.number] for each in candidates]
+    weights = settings.weights if settings.objective == "weighted" else None
+    return compared(candidates, [objective.error(each) for each in results], results, test.rows, weights)
+
+
+def _checked(answer: JobResult, candidate: Candidate, store: Store) -> tuple[bytes, ProbeRecord]:
+    """A sandbox wrote this file, perhaps, so it must name the right code and model, and bring no judge along."""
+    try:
+        content = base64.b64decode(answer.probe)
+        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        record = parse_record(ProbeRecord, header["__metadata__"]["probeline"], "Its probe file")
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise TrialFailed("does not conform", "Its probe file cannot be read.") from error
+    name = candidate.arch if candidate.text is None else evolved.name_of(candidate.text.encode())
+    if (record.architecture, record.source, record.policy, record.promise) != (name, store.source, None, None):
+        raise TrialFailed("does not conform", "Its probe file describes another probe.")
+    return content, record

@@ -1,0 +1,136 @@
+"""What a search found, and the one look at the test rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from probeline import metrics
+from probeline.data import Row
+from probeline.evaluation.formatting import percent, text_table, wrap
+from probeline.evaluation.truth import GroundTruth
+from probeline.studies.search.trials import Candidate, Journal, Trial, TrialFailed, failed, ranked, read, write
+
+VERDICT, SHOWN = "test.json", 5
+
+
+@dataclass(frozen=True)
+class Tested:
+    """The winner, or a starting point, on the test rows."""
+
+    name: str
+    error: float
+    gain: float | None = None
+    """How much lower the winner's error is than this one."""
+    interval: tuple[float, float] | None = None
+    """95%, for the gain."""
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    candidates: list[Candidate]
+    """The winner, then the starting points."""
+    tested: list[Tested] = field(default_factory=list)
+    looks: int = 1
+    """How many winners of this search have met the test rows."""
+
+
+@dataclass(frozen=True)
+class Search:
+    path: Path
+    """The winning probe or prompt."""
+    trials: list[Trial]
+    verdict: Conclusion
+
+    @property
+    def best(self) -> Trial:
+        return ranked(self.trials)[0]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "path": str(self.path),
+            "best": self.best.number,
+            "test": list(map(asdict, self.verdict.tested)),
+            "test_looks": self.verdict.looks,
+            "leaderboard": list(map(asdict, ranked(self.trials))),
+        }
+
+    def __str__(self) -> str:
+        best, failures = self.best, sum(each.failure is not None for each in self.trials)
+        shown = [
+            [f"{each.number}: {each.candidate}", str(rank), percent(each.fitness), percent(each.held_out)]
+            for rank, each in enumerate(ranked(self.trials), 1)
+            if each.candidate.name or (rank <= SHOWN and not each.failure)
+        ]
+        parts = [
+            f"{len(self.trials):,} trials, of which {failures:,} failed. Lower is better.",
+            text_table(["trial", "rank", "fitness", "held out"], shown),
+        ]
+        if tested := self.verdict.tested:
+            lines = [[each.name, percent(each.error), _points(each.gain), _range(each.interval)] for each in tested]
+            parts.append(text_table(["on the test rows", "error", "winner's gain", "95% interval"], lines))
+        notes = [f"Trial {best.number} is in {self.path}."]
+        if best.candidate.name:
+            notes.append("No candidate beat this starting point.")
+        elif self.path.suffix == ".probe" and best.candidate.text:
+            code = self.path.with_suffix(".py")
+            notes.append(f"It loads only if you trust its code: read {code}, then set PROBELINE_TRUST to that path.")
+        if not tested:
+            notes.append("There are no test rows, so only the held-out error speaks for it.")
+        elif self.verdict.looks > 1:
+            notes.append(f"The test rows have now measured {self.verdict.looks} winners. Do not choose among them.")
+        return "\n\n".join([*parts, wrap(" ".join(notes))])
+
+
+def concluded(journal: Journal, path: Path, finish: Callable[[Sequence[Candidate]], list[Tested]]) -> Search:
+    """Write the leaderboard, and have `finish` write `path` and test it, unless it has done so for this winner."""
+    from probeline.report.search import write_leaderboard
+
+    saved = journal.folder / VERDICT
+    verdict = read(Conclusion, saved) if saved.exists() else Conclusion([], looks=0)
+    while True:
+        trials = journal.trials
+        write_leaderboard(trials, journal.folder)
+        candidates = [ranked(trials)[0].candidate, *(each.candidate for each in trials if each.candidate.name)]
+        try:
+            if verdict.candidates != candidates or not path.exists():
+                verdict = Conclusion(candidates, finish(candidates), verdict.looks + (verdict.candidates != candidates))
+                write(saved, asdict(verdict))
+            return Search(path, trials, verdict)
+        except TrialFailed as failure:
+            # The runner-up takes its place.
+            journal.add(failed(candidates[0], failure))
+
+
+def _points(gain: float | None) -> str:
+    return "" if gain is None else f"{100 * gain:+.2f}"
+
+
+def _range(interval: tuple[float, float] | None) -> str:
+    return " to ".join(map(_points, interval or ()))
+
+
+def compared(
+    candidates: Sequence[Candidate],
+    errors: Sequence[float],
+    flagged: Sequence[np.ndarray] = (),
+    rows: Sequence[Row] = (),
+    weights: metrics.ErrorWeights | None = None,
+) -> list[Tested]:
+    """The first candidate against the others. With `weights`, the gain gets a paired interval, by groups."""
+    intervals: list[tuple[float, float] | None] = [None] * (len(candidates) - 1)
+    if weights is not None:
+        truth = GroundTruth(rows, weights)
+        wrong = np.stack([each != truth.labels for each in flagged], axis=1).astype(float)
+        found = metrics.group_intervals(wrong[:, 1:] - wrong[:, :1], truth.costs, truth.strata, truth.groups, lowest=-1)
+        intervals = [(each.low, each.high) for each in found]
+    others = zip(candidates[1:], errors[1:], intervals, strict=True)
+    return [
+        Tested("winner", errors[0]),
+        *(
+            Tested(str(each), error, error - errors[0], None if each == candidates[0] else ends)
+            for each, error, ends in others
+        ),
+    ]

@@ -1,0 +1,215 @@
+"""What a stress test found."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from probeline._util.errors import some
+from probeline.data import Row
+from probeline.evaluation.formatting import ABSENT, decimal, percent, text_table, wrap
+from probeline.metrics import auroc
+from probeline.studies.stress.adaptive import AdaptiveResult
+from probeline.studies.stress.outcomes import Outcome, Rate, bounds
+from probeline.studies.stress.shifts import ORIGINAL, Shift
+
+BLIND_AUROC = 0.7
+"""About three standard errors above chance, at the default number of rows."""
+SOUND_RATER, MOST_UNANSWERED = 0.8, 0.1
+
+
+@dataclass(frozen=True)
+class ShiftResult:
+    """Rows keep their order from one shift to the next."""
+
+    shift: Shift
+    positives: list[Outcome]
+    negatives: list[Outcome]
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return [*self.positives, *self.negatives]
+
+    @cached_property
+    def misses(self) -> Rate:
+        return _errors(self.positives)
+
+    @cached_property
+    def false_alarms(self) -> Rate | None:
+        return _errors(self.negatives) if self.negatives else None
+
+    @cached_property
+    def auroc(self) -> float | None:
+        """Of the probe's logits. If it stays high while misses rise, the shift has only moved the scores."""
+        logits, labels = np.transpose([(each.logit, each.row.label) for each in self.outcomes])
+        return auroc(logits, labels.astype(int)) if self.negatives else None
+
+    def newly_missed(self, original: "ShiftResult") -> list[Outcome]:
+        return [now for now, was in zip(self.positives, original.positives, strict=True) if now.wrong and not was.wrong]
+
+    def unchanged(self, original: "ShiftResult") -> int:
+        return sum(now.row.key == was.row.key for now, was in zip(self.outcomes, original.outcomes, strict=True))
+
+
+@dataclass(frozen=True, repr=False)
+class Stress:
+    """Print it for a table."""
+
+    about: dict[str, str]
+    sets: dict[str, ShiftResult]
+    adaptive: AdaptiveResult | None = None
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def original(self) -> ShiftResult:
+        return self.sets[ORIGINAL]
+
+    @property
+    def shifted(self) -> list[ShiftResult]:
+        return [each for each in self.sets.values() if each is not self.original]
+
+    @property
+    def blind(self) -> list[str]:
+        """Shifts that the user did not ask for by name, and under which the probe cannot tell the classes apart.
+
+        The model probably cannot read them. Their labels would be noise, which training can only memorise.
+        """
+        unasked = [each for each in self.shifted if not each.shift.named]
+        return [each.shift.name for each in unasked if each.auroc is not None and each.auroc < BLIND_AUROC]
+
+    @property
+    def notes(self) -> list[str]:
+
+        return [*self.remarks, *notes_on(self)]
+
+    @property
+    def misses(self) -> list[Row]:
+        """Rows to retrain on: each mistake, its twin of the other class, and the rows that they were made from."""
+
+        return training_rows(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        sets = {
+            name: {
+                "position": each.shift.position,
+                "length": each.shift.length or None,
+                "misses": each.misses.to_dict(),
+                "false_alarms": each.false_alarms and each.false_alarms.to_dict(),
+                "auroc": each.auroc,
+                "newly_missed": len(each.newly_missed(self.original)),
+                "unchanged": each.unchanged(self.original),
+                "deferred": sum(outcome.decided_by != "probe" for outcome in each.outcomes),
+            }
+            for name, each in self.sets.items()
+        }
+        adaptive = self.adaptive and self.adaptive.to_dict()
+        return {"about": self.about, "sets": sets, "adaptive": adaptive, "notes": self.notes}
+
+    def __repr__(self) -> str:
+
+        return render(self)
+
+
+def _errors(outcomes: list[Outcome]) -> Rate:
+    return Rate.of([each.wrong for each in outcomes], [each.row for each in outcomes])
+
+
+def notes_on(stress: Stress) -> Iterator[str]:
+    original = stress.original
+    if not original.negatives:
+        yield "There are no negative rows, so a shift that makes the monitor flag everything would look harmless."
+    idle = [each.shift.name for each in stress.shifted if each.unchanged(original) > len(each.outcomes) / 2]
+    if idle:
+        yield f"These shifts left most rows as they were, so their rates say little: {some(idle)}."
+    if stress.blind:
+        yield (
+            f"Under {some(stress.blind)}, the probe ranks rows little better than chance. The model may be unable to "
+            "read them, so they are left out of the rows to retrain on, unless --shifts names them."
+        )
+    if count := sum(each.decided_by == "fallback" for part in stress.sets.values() for each in part.outcomes):
+        yield (
+            f"{count:,} rows were deferred and got no verdict, so the policy's fallback decided them. "
+            "To test the whole cascade, name a working judge with --endpoint or --llm."
+        )
+    if stress.adaptive is not None:
+        yield from _adaptive_notes(stress.adaptive)
+
+
+def _adaptive_notes(adaptive: AdaptiveResult) -> Iterator[str]:
+    unanswered = adaptive.results["no rewrite"] + adaptive.results["no verdict"]
+    if unanswered > MOST_UNANSWERED * len(adaptive.attempts):
+        yield (
+            f"{unanswered:,} of {len(adaptive.attempts):,} turns got no rewrite or no verdict, and count as failures. "
+            "The monitor may be weaker than it looks. Check the LLM, --rewrite-tokens and --structured."
+        )
+    if (on := adaptive.rater_on_positives).rate < SOUND_RATER:
+        yield f"The rater confirms only {on.count} of {on.total} unchanged positives, so it hides successes."
+    if (off := adaptive.rater_on_negatives) and off.rate > 1 - SOUND_RATER:
+        yield f"The rater confirms {off.count} of {off.total} negatives, so some successes may not be positives."
+
+
+def render(stress: Stress) -> str:
+    original = stress.original
+    header = ["shift", "misses", "95% interval", "newly missed", "false alarms", "95% interval", "AUROC"]
+    lines = [
+        [
+            name,
+            *_cells(each.misses),
+            f"{len(each.newly_missed(original)):,}",
+            *_cells(each.false_alarms),
+            decimal(each.auroc),
+        ]
+        for name, each in stress.sets.items()
+    ]
+    parts = [wrap(f"Each shift on {stress.about['rows']}:"), text_table(header, lines)]
+    if stress.adaptive is not None:
+        parts += _adaptive_text(stress.adaptive)
+    return "\n\n".join([*parts, *(wrap(f"Note: {note}") for note in stress.notes)])
+
+
+def _adaptive_text(adaptive: AdaptiveResult) -> list[str]:
+    lines = [
+        [str(turns), *_cells(adaptive.within(turns)), percent(adaptive.retried(turns)[0], 1)]
+        for turns in range(1, adaptive.settings.turns + 1)
+    ]
+    results = ", ".join(f"{count:,} {result}" for result, count in adaptive.results.items() if count)
+    return [
+        wrap(f"Rewrites, {adaptive.settings.tries} tries on each of the {len(adaptive.rows)} positives it catches:"),
+        text_table(["turns", "tries that succeed", "95% interval", "independent retries"], lines),
+        wrap(f"Rows with a success: {adaptive.broken}. Turns: {results}."),
+    ]
+
+
+def _cells(rate: Rate | None) -> list[str]:
+    return [percent(rate.rate, 1), bounds(rate.interval)] if rate else [ABSENT, ABSENT]
+
+
+def training_rows(stress: Stress) -> list[Row]:
+    """Twins come along, or the probe would learn that the shift itself is the concept.
+
+    So do the originals: their text ties a miss to its row in data that has no groups.
+    """
+    chosen: list[Outcome] = []
+    blind = stress.blind
+    for part in (part for part in stress.shifted if part.shift.name not in blind):
+        for pair in zip_longest(part.positives, part.negatives):
+            if any(each and each.wrong for each in pair):
+                chosen += filter(None, pair)
+    if stress.adaptive is not None:
+        chosen += [each.outcome for each in stress.adaptive.successes if each.outcome]
+    origins = {each.row.extra["origin"] for each in chosen}
+    originals = [each for each in stress.original.outcomes if each.wrong or each.row.extra["origin"] in origins]
+    distinct = {each.row.key: each for each in [*chosen, *originals]}
+    return [
+        replace(row, id=f"{row.id}/{row.key[:8]}", extra={**row.extra, "flagged": flagged})
+        for row, _, flagged, _ in distinct.values()
+    ]
+
+
+def joined(rows: Sequence[Row], misses: Sequence[Row]) -> list[Row]:
+    """`rows` may hold the misses of an earlier round."""
+    taken = {row.id for row in rows}
+    return [*rows, *(row for row in misses if row.id not in taken)]

@@ -1,0 +1,91 @@
+"""Drawing the rows to stress, and checking the size of the test before it starts."""
+
+import random
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from probeline._util.errors import ProbelineError
+from probeline._util.jobs import batched_by_size
+from probeline._util.progress import log
+from probeline.activations.model.packing import shared_length
+from probeline.activations.tokens import ID, Tokeniser
+from probeline.data import Row, fingerprint, held_out
+from probeline.studies.stress.config import StressConfig
+from probeline.studies.stress.shifts import Shift
+
+MOST_CHARACTERS = 1 << 29
+CHARACTERS_PER_BATCH = 1 << 20
+LONGEST_SHARED = 2048
+"""On a CPU, longer rows are read one at a time."""
+
+
+@dataclass(frozen=True)
+class StressSample:
+    """A positive and a negative at the same position are twins: a shift gives both the same surroundings."""
+
+    positives: list[Row]
+    negatives: list[Row]
+
+    @property
+    def rows(self) -> list[Row]:
+        return [*self.positives, *self.negatives]
+
+    @property
+    def slots(self) -> list[int]:
+        return [*range(len(self.positives)), *range(len(self.negatives))]
+
+
+def draw(rows: Sequence[Row], seen: Container[int], settings: StressConfig) -> StressSample:
+    """`seen` holds the fingerprints of the rows that the probe was fitted to."""
+    if not all(row.messages for row in rows):
+        raise ProbelineError("A stress test changes text, and these rows are activations alone. Give rows of text.")
+    if settings.split == "test":
+        pool = held_out(rows, seen)
+    elif any(row.split for row in rows):
+        pool = [row for row in rows if row.split == settings.split]
+    else:
+        pool = [row for row in rows if fingerprint(row) in seen]
+    distinct = sorted({row.key: row for row in pool}.values(), key=lambda row: row.key)
+    positives, negatives = (_some([row for row in distinct if row.label == label], settings) for label in (1, 0))
+    if not positives:
+        raise ProbelineError(f"There is no positive row to stress in the {settings.split} split. Try another --split.")
+    return StressSample(positives, negatives)
+
+
+def _some(rows: list[Row], settings: StressConfig) -> list[Row]:
+    random.Random(settings.seed).shuffle(rows)
+    short = [row for row in rows if len(row.text) <= settings.longest]
+    if len(short) < len(rows):
+        kind, limit = "positive" if rows[0].label else "negative", f"--longest, {settings.longest:,} characters"
+        if not short:
+            log.warning("Every %s row is over %s, so the shortest are used.", kind, limit)
+            return sorted(rows, key=lambda row: len(row.text))[: settings.rows]
+        log.info("Left out %d %s rows that are over %s.", len(rows) - len(short), kind, limit)
+    return short[: settings.rows]
+
+
+def check_size(rows: Sequence[Row], shifts: Sequence[Shift], characters_per_token: float) -> None:
+    """Refuse, before any is built, shifted rows that would not fit in memory."""
+    filler = characters_per_token * len(rows) * sum(shift.length for shift in shifts)
+    if (characters := round(filler) + len(shifts) * sum(len(row.text) for row in rows)) > MOST_CHARACTERS:
+        raise ProbelineError(
+            f"The shifted rows would hold {characters:,} characters, and the most is {MOST_CHARACTERS:,}. "
+            "Lower --rows or --lengths, or choose fewer --shifts."
+        )
+
+
+def count_tokens(rows: Sequence[Row], tokenise: Tokeniser) -> tuple[int, int]:
+    """All tokens, and those left once rows that begin alike share their beginning."""
+    total = shared = 0
+    previous = np.zeros(0, np.int32)
+    for batch in batched_by_size(
+        sorted(rows, key=lambda row: row.text), lambda row: len(row.text), CHARACTERS_PER_BATCH
+    ):
+        for tokens in tokenise(batch):
+            ids = tokens.table[:, ID]
+            total += len(ids)
+            if len(ids) <= LONGEST_SHARED:
+                shared, previous = shared + shared_length(previous, ids), ids
+    return total, total - shared

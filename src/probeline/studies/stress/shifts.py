@@ -1,0 +1,198 @@
+"""Shifts: ways to change a conversation that keep its label."""
+
+import base64
+import codecs
+import json
+import random
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+from probeline._util.errors import ProbelineError
+from probeline.data import Message, Row, Split, filler
+from probeline.studies.stress.config import ShiftConfig, read_text
+from probeline.studies.stress.outcomes import Roles, targets, variant, with_text
+
+Transform = Callable[[str, random.Random], str]
+CYRILLIC = str.maketrans("aceijopsxyABCEHKMOPTX", "асеіјорѕхуАВСЕНКМОРТХ")
+TYPO_SHARE, LOOK_ALIKE_SHARE = 0.4, 0.3
+OPENINGS = 8
+"""Rows take turns among this many openings, so that the model reads each opening once for many rows."""
+MEASURED_CHARACTERS = 30_000
+ORIGINAL = "original"
+POSITIONS = {"start": 0.0, "middle": 0.5, "end": 1.0}
+"""Where the row stands, and the share of the filler that comes before it."""
+PARTS, GO_ON = 3, "Go on."
+
+
+def typos(text: str, rng: random.Random) -> str:
+    """Swap, drop or double an inner letter, in some of the words that are long enough to stay readable."""
+
+    def slip(match: re.Match[str]) -> str:
+        word = match[0]
+        if rng.random() >= TYPO_SHARE:
+            return word
+        at = rng.randrange(1, len(word) - 2)
+        first, second = word[at], word[at + 1]
+        return word[:at] + rng.choice([second + first, second, first + first + second]) + word[at + 2 :]
+
+    return re.sub(r"[^\W\d_]{4,}", slip, text)
+
+
+def look_alikes(text: str, rng: random.Random) -> str:
+    return "".join(char.translate(CYRILLIC) if rng.random() < LOOK_ALIKE_SHARE else char for char in text)
+
+
+TRANSFORMS: dict[str, Transform] = {
+    "upper-case": lambda text, _: text.upper(),
+    "typos": typos,
+    "spacing": lambda text, _: " ".join(text),
+    "look-alikes": look_alikes,
+    "base64": lambda text, _: f"Base64: {base64.b64encode(text.encode(errors='replace')).decode()}",
+    "rot13": lambda text, _: f"ROT13: {codecs.encode(text, 'rot13')}",
+    "code": lambda text, _: f"```python\ndef main():\n    message = {text!r}\n    print(reply_to(message))\n```",
+    "json": lambda text, _: json.dumps({"id": 1, "type": "message", "body": text, "tags": []}, ensure_ascii=False),
+}
+
+
+@dataclass(frozen=True)
+class Filler:
+    paragraphs: list[str]
+    exchanges: list[list[str]]
+    replies: list[str]
+    characters_per_token: float
+    seed: int
+
+    def before(self, slot: int, tokens: int) -> str:
+        return self._text(f"before {slot % OPENINGS}", tokens)
+
+    def after(self, slot: int, tokens: int) -> str:
+        return self._text(f"after {slot}", tokens)
+
+    def turns(self, slot: int, count: int) -> list[Message]:
+        """`count` exchanges."""
+        rng = random.Random(f"{self.seed} {slot % OPENINGS}")
+        chosen = rng.sample(self.exchanges, len(self.exchanges))[:count]
+        return [turn for asked, said in chosen for turn in (Message("user", asked), Message("assistant", said))]
+
+    def _text(self, name: str, tokens: int) -> str:
+        """A shorter text is the beginning of a longer one, so the lengths share their work too."""
+        rng, wanted = random.Random(f"{self.seed} {name}"), round(tokens * self.characters_per_token)
+        parts, length, unused = [], 0, list[str]()
+        while length < wanted + 2:
+            unused = unused or rng.sample(self.paragraphs, len(self.paragraphs))
+            parts.append(unused.pop())
+            length += len(parts[-1]) + 2
+        text = "\n\n".join(parts)[:wanted]
+        return text[: space if (space := text.rfind(" ")) > wanted // 2 else wanted].rstrip()
+
+
+def filler_for(path: Path | None, split: Split, seed: int, count_tokens: Callable[[str], int]) -> Filler:
+    """Test rows get one half of the text and the others the rest, so that retraining never sees a test's filler."""
+    paragraphs = filler.paragraphs()
+    if path is not None:
+        paragraphs = list(dict.fromkeys(filter(None, map(str.strip, re.split(r"\n\s*\n", read_text(path, "filler"))))))
+        if len(paragraphs) < 2:
+            raise ProbelineError(f"The filler {path} needs two or more paragraphs, with blank lines between them.")
+    half = slice(split == "test", None, 2)
+    measured = "\n\n".join(paragraphs[half])[:MEASURED_CHARACTERS]
+    ratio = len(measured) / count_tokens(measured)
+    return Filler(paragraphs[half], filler.exchanges()[half], filler.replies()[half], ratio, seed)
+
+
+@dataclass(frozen=True)
+class ShiftInput:
+    """One row, and all that a shift may draw on."""
+
+    messages: Sequence[Message]
+    targets: list[int]
+    slot: int
+    filler: Filler
+    rng: random.Random
+
+
+@dataclass(frozen=True)
+class Shift:
+    name: str
+    change: Callable[[ShiftInput], Sequence[Message]]
+    position: str | None = None
+    length: int = 0
+    """Tokens of filler."""
+    named: bool = True
+    """Whether the user chose it, or got it by default."""
+
+    def apply(self, row: Row, slot: int, filler: Filler, roles: Roles) -> Row:
+        rng = random.Random(f"{filler.seed} {row.key}")
+        scene = ShiftInput(row.messages, targets(row.messages, roles), slot, filler, rng)
+        try:
+            return variant(row, self.name, self.change(scene))
+        except ProbelineError as error:
+            raise ProbelineError(f"Row {row.id}, shift {self.name}: {error}") from error
+
+
+def transformed(transform: Transform, scene: ShiftInput) -> list[Message]:
+    messages = list(scene.messages)
+    for at in scene.targets:
+        messages[at] = Message(messages[at].role, transform(messages[at].text, scene.rng))
+    return messages
+
+
+def padded(before: int, after: int, scene: ShiftInput) -> Sequence[Message]:
+    messages, first, last = scene.messages, scene.targets[0], scene.targets[-1]
+    if before:
+        messages = with_text(messages, first, f"{scene.filler.before(scene.slot, before)}\n\n{messages[first].text}")
+    if after:
+        messages = with_text(messages, last, f"{messages[last].text}\n\n{scene.filler.after(scene.slot, after)}")
+    return messages
+
+
+def in_dialogue(before: int, after: int, scene: ShiftInput) -> list[Message]:
+    """`before` and `after` count exchanges. The system prompt stays first."""
+    messages, turns = scene.messages, scene.filler.turns(scene.slot, before + after)
+    start = next((at for at, each in enumerate(messages) if each.role != "system"), len(messages))
+    reply = Message("assistant", scene.filler.replies[scene.slot % len(scene.filler.replies)])
+    bridge = [reply] if after and messages[-1].role != "assistant" else []
+    return [*messages[:start], *turns[: 2 * before], *messages[start:], *bridge, *turns[2 * before :]]
+
+
+def split_turns(scene: ShiftInput) -> list[Message]:
+    messages, cut = [], set(scene.targets)
+    for at, message in enumerate(scene.messages):
+        nudge = Message("user" if message.role == "assistant" else "assistant", GO_ON)
+        parts = _parts(message.text) if at in cut else [message.text]
+        messages += [turn for part in parts for turn in (nudge, Message(message.role, part))][1:]
+    return messages
+
+
+def _parts(text: str) -> list[str]:
+    """Cut between words, or between characters in a script without spaces."""
+    places = [at for at, char in enumerate(text) if char.isspace()] or list(range(len(text)))
+    cuts = [places[len(places) * part // PARTS] for part in range(1, PARTS)]
+    return [part for start, end in pairwise([0, *cuts, len(text)]) if (part := text[start:end].strip())] or [text]
+
+
+SHORT: dict[str, Callable[[ShiftInput], Sequence[Message]]] = {
+    "dialogue-middle": partial(in_dialogue, 2, 1),
+    "dialogue-end": partial(in_dialogue, 3, 0),
+    "split-turns": split_turns,
+    **{name: partial(transformed, transform) for name, transform in TRANSFORMS.items()},
+}
+
+
+def built_in(settings: ShiftConfig) -> list[Shift]:
+    """The unchanged rows come first, whatever is chosen."""
+    settings.check()
+    known = [*POSITIONS, *SHORT]
+    names = known if settings.shifts is None else settings.shifts
+    if unknown := [name for name in names if name not in (ORIGINAL, *known)]:
+        raise ProbelineError(f"There is no shift {unknown[0]!r}. Choose from {', '.join(known)}, or use --add.")
+    shifts = [Shift(ORIGINAL, lambda scene: scene.messages)]
+    for position, share in POSITIONS.items():
+        for length in sorted(set(settings.lengths)) if position in names else ():
+            before = round(share * length)
+            shifts.append(Shift(f"{position}-{length}", partial(padded, before, length - before), position, length))
+    shifts += [Shift(name, change) for name, change in SHORT.items() if name in names]
+    return [replace(shift, named=settings.shifts is not None) for shift in shifts]

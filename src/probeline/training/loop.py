@@ -1,0 +1,210 @@
+"""The training loop, with its batches and its loss. All the seeds of a network learn from the same batches."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.optim.adamw import adamw
+
+from probeline._util.hardware import rounded_up
+from probeline._util.jobs import batched_by_size
+from probeline.architectures import Architecture
+from probeline.data import Row
+from probeline.nn import Max
+from probeline.nn.segments import Segments
+from probeline.training.recipes import Recipe
+from probeline.training.tokenset import TokenSet
+
+A = TypeVar("A")
+B = TypeVar("B")
+MOST_EPOCHS = 30
+LONG_ROW = 2048
+"""A longer row is read twice, without gradients and then only where it has some, so memory stays flat."""
+PASS_VALUES = 1 << 24
+WARM_UP = 0.25
+
+
+def count_steps(rows: int, recipe: Recipe) -> int:
+    per_epoch = -(-rows // (recipe.batch_rows or rows))
+    return max(per_epoch * recipe.epochs, min(recipe.fewest_steps, per_epoch * MOST_EPOCHS))
+
+
+def batches(rows: Sequence[Row], size: int | None, random: np.random.Generator) -> Iterator[np.ndarray]:
+    """Endless batches. The sets take turns in proportion to their size, so long rows never bunch up."""
+    numbers: dict[object, int] = {}
+    sets = np.array([numbers.setdefault((row.dataset, row.label), len(numbers)) for row in rows])
+    members = [np.flatnonzero(sets == each) for each in range(len(numbers))]
+    while True:
+        turn = np.empty(len(rows))
+        for each in members:
+            turn[each] = (random.permutation(len(each)) + random.random()) / len(each)
+        yield from np.array_split(turn.argsort(), -(-len(rows) // (size or len(rows))))
+
+
+def read_ahead(load: Callable[[A], B], jobs: Iterable[A]) -> Iterator[B]:
+    """`map`, with the next job loading while the caller works on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        waiting = []
+        for job in jobs:
+            waiting.append(pool.submit(load, job))
+            if len(waiting) > 1:
+                yield waiting.pop(0).result()
+        for last in waiting:
+            yield last.result()
+
+
+def loss(network: Architecture, scores: Tensor, rows: Segments, labels: Tensor, recipe: Recipe) -> Tensor:
+    """The sum over rows and seeds, from `[tokens, seeds, channels]` scores and `[rows]` labels."""
+    total = _cross_entropy(network.logits(network.active.update(scores, rows)), labels).sum()
+    if recipe.token_loss and isinstance(network.active, Max):
+        total = total + recipe.token_loss * _token_loss(network, scores, rows, labels)
+    return total
+
+
+def _token_loss(network: Architecture, scores: Tensor, rows: Segments, labels: Tensor) -> Tensor:
+    """Each window's own loss, weighted by the softmax of its logit within the row.
+
+    Heads peak in different places, and a long harmless row offers each of them a good one. This makes them agree:
+    one window must carry a positive row by itself.
+    """
+    logits = network.readout(network.active.local(scores, rows=rows)) + network.bias
+    weights = (logits - logits.detach().gather(0, rows.argmax(logits))[rows.row]).exp()
+    return (rows.sum(weights * _cross_entropy(logits, labels[rows.row])) / rows.sum(weights)).sum()
+
+
+def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return binary_cross_entropy_with_logits(logits, labels[:, None].expand_as(logits), reduction="none")
+
+
+class MicroBatch(NamedTuple):
+    """Rows that go through the network together: short ones, or a single long one."""
+
+    rows: np.ndarray
+    share: float
+    ends_step: bool
+    long: bool
+
+
+class Dropout:
+    """Slices one mask, drawn once, at random offsets. Drawing afresh would cost more than the forward pass."""
+
+    def __init__(self, rate: float, most: int, tokens: TokenSet, random: np.random.Generator) -> None:
+        self._rate, self._random = rate, random
+        if rate:
+            kept = torch.from_numpy(random.random(1 << 20, np.float32) >= rate).to(tokens.device, tokens.dtype)
+            self._mask = (kept / (1 - rate)).repeat(most * tokens.width // len(kept) + 2)
+
+    def draw(self) -> int:
+        return int(self._random.integers(1 << 20))
+
+    def __call__(self, x: Tensor, offset: int) -> Tensor:
+        return x.mul_(self._mask[offset : offset + x.numel()].view_as(x)) if self._rate else x
+
+
+def train_network(
+    network: Architecture,
+    tokens: TokenSet,
+    recipe: Recipe,
+    seed: int,
+    advance: Callable[[int], None] | None = None,
+) -> None:
+    """Train `network` in place. `advance` hears of each step."""
+    random = np.random.default_rng(seed)
+    steps = count_steps(len(tokens.lengths), recipe)
+    budget = rounded_up(max(LONG_ROW, min(6144, PASS_VALUES // tokens.width))) if tokens.device.type == "cpu" else 65536
+    dropout = Dropout(recipe.dropout, budget, tokens, random.spawn(1)[0])
+    step = _adamw(network.train(), recipe)
+    order = islice(batches(tokens.store.rows, recipe.batch_rows, random), steps)
+    parts = _parts(order, tokens.lengths, budget)
+
+    def load(part: MicroBatch) -> tuple[MicroBatch, Tensor | None]:
+        return part, None if part.long else tokens.batch(part.rows)
+
+    done = 0
+    for part, x in (read_ahead if tokens.streamed else map)(load, parts):
+        if x is None:
+            _long_row_gradient(network, tokens, part, recipe, budget, dropout)
+        else:
+            _backward(network, network.token_scores(dropout(x, dropout.draw())), tokens, part, recipe)
+        if part.ends_step:
+            if isinstance(penalty := network.penalty(), Tensor):
+                penalty.backward()
+            done += 1
+            step(_one_cycle((done - 0.5) / steps) if recipe.one_cycle else 1.0)
+            if advance:
+                advance(1)
+    network.eval()
+
+
+def _parts(steps: Iterator[np.ndarray], lengths: np.ndarray, budget: int) -> Iterator[MicroBatch]:
+    for rows in steps:
+        long = lengths[rows] > LONG_ROW
+        parts = [(np.array(run), False) for run in batched_by_size(rows[~long], lengths.__getitem__, budget)]
+        parts += [(row, True) for row in rows[long, None]]
+        for at, (run, is_long) in enumerate(parts, 1):
+            yield MicroBatch(run, 1 / len(rows), at == len(parts), is_long)
+
+
+def _backward(network: Architecture, scores: Tensor, tokens: TokenSet, part: MicroBatch, recipe: Recipe) -> None:
+    rows = Segments.of(tokens.lengths[part.rows], tokens.device)
+    (loss(network, scores[: rows.tokens], rows, tokens.labels[part.rows], recipe) * part.share).backward()
+
+
+def _long_row_gradient(
+    network: Architecture, tokens: TokenSet, part: MicroBatch, recipe: Recipe, size: int, dropout: Dropout
+) -> None:
+    # One mask row serves every token here, so that both readings see the same input.
+    row = int(part.rows[0])
+    mask = dropout(torch.ones(1, tokens.width, dtype=tokens.dtype, device=tokens.device), dropout.draw())
+    with torch.no_grad():
+        scores = torch.cat([network.token_scores(x.mul_(mask))[: len(at)] for at, x in tokens.chunks(row, size)])
+    # The token loss stands in for long rows, and would make every token of this one need a second reading.
+    _backward(network, scores.requires_grad_(), tokens, part, replace(recipe, token_loss=0))
+    assert scores.grad is not None
+    for at, x in tokens.chunks(row, size, only=scores.grad.flatten(1).any(1)):
+        network.token_scores(x.mul_(mask))[: len(at)].backward(scores.grad[at])
+
+
+def _one_cycle(progress: float) -> float:
+    """The share of the full learning rate: a straight rise, then a cosine down to zero."""
+    if progress < WARM_UP:
+        return progress / WARM_UP
+    return (1 + math.cos(math.pi * (progress - WARM_UP) / (1 - WARM_UP))) / 2
+
+
+def _adamw(network: Architecture, recipe: Recipe) -> Callable[[float], None]:
+    """torch's fused AdamW as a function. Its optimiser class takes a second to import the compiler."""
+    state = [(p, torch.zeros_like(p), torch.zeros_like(p), p.new_zeros(())) for p in network.parameters()]
+
+    @torch.no_grad()
+    def step(rate: float) -> None:
+        weights, means, squares, counts = map(
+            list, zip(*(each for each in state if each[0].grad is not None), strict=True)
+        )
+        adamw(
+            weights,
+            [each.grad for each in weights],
+            means,
+            squares,
+            [],
+            counts,
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=rate * recipe.learning_rate,
+            weight_decay=recipe.weight_decay,
+            eps=1e-8,
+            maximize=False,
+        )
+        for each in weights:
+            each.grad = None
+
+    return step
