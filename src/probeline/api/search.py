@@ -15,6 +15,7 @@ from probeline.activations.config import ActivationConfig
 from probeline.api.inputs import open_data
 from probeline.api.train import source_of
 from probeline.data import Columns, prepare_splits
+from probeline.data.splits import validation_thirds
 from probeline.llm.client import Client
 from probeline.llm.config import LLMConfig
 from probeline.studies.search import evolution, space
@@ -22,7 +23,6 @@ from probeline.studies.search.config import SearchConfig, TrialLimits, WriterCon
 from probeline.studies.search.evaluator import Evaluator
 from probeline.studies.search.evolution import Evolution, writer_for
 from probeline.studies.search.finish import finish
-from probeline.studies.search.objective import divided
 from probeline.studies.search.process import require_sandbox
 from probeline.studies.search.results import Search, Tested, concluded
 from probeline.studies.search.trials import Candidate, Proposer, digest, journal_in
@@ -50,7 +50,7 @@ def search(data: Any, output: files.PathLike, labels: Any = None, **options: Any
     with ExitStack() as stack:
         given = stack.enter_context(open_data(data, columns, "required", labels))
         rows = prepare_splits(given.rows)
-        divided(rows, settings.seed)  # Whatever can be refused is refused before the long part.
+        validation_thirds(rows, settings.seed)  # Whatever can be refused is refused before the long part.
         source = source_of(given, reading, compute)
         same = {name: value for name, value in asdict(settings).items() if name != "trials"}
         method = "evolution" if writer else "Optuna"

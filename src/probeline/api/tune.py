@@ -10,6 +10,7 @@ from probeline._util.options import ComputeConfig, parse_options
 from probeline.api.inputs import ProbeLike, as_probe, open_data
 from probeline.api.stress import rewriter_rate
 from probeline.data import Columns, Row, prepare_splits, to_record
+from probeline.data.splits import validation_thirds
 from probeline.deferral.decide import DeferralConfig
 from probeline.llm.client import Client
 from probeline.llm.config import LLMConfig
@@ -17,7 +18,6 @@ from probeline.llm.question import JudgeConfig
 from probeline.studies.search import evolution, prompts
 from probeline.studies.search.config import TuneConfig, WriterConfig
 from probeline.studies.search.evolution import writer_for
-from probeline.studies.search.objective import divided
 from probeline.studies.search.results import Search
 from probeline.studies.search.trials import digest
 from probeline.studies.stress.config import RewriteConfig, read_text
@@ -45,7 +45,7 @@ def tune(
     if not all(row.messages for row in rows):
         raise ProbelineError("A prompt is tuned on text, and these rows are activations alone. Give rows of text.")
     # A prompt has no threshold, so two parts of the three give its fitness.
-    first, second, checking = divided(rows, settings.seed)
+    first, second, checking = validation_thirds(rows, settings.seed)
     parts = [part for part in (first + second, checking, [row for row in rows if row.split == "test"]) if part]
     identity = {**asdict(settings), "trials": None, "data": digest(rows), "llm": llm.llm}
 

@@ -1,9 +1,12 @@
-"""Train, validation and test rows that share no text and no group."""
+"""Splits and folds that share no text and no group. A family is a set of rows that a text or a group ties together."""
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from probeline._util.errors import ProbelineError, some
 from probeline._util.progress import log
@@ -35,7 +38,7 @@ def prepare_splits(rows: Sequence[Row], *, seed: int = 0) -> list[Row]:
     families = families_of(rows)
     splits = {at: row.split for at, row in enumerate(rows)}
     if unsplit:
-        splits.update(_deal(rows, families, SHARES, seed))
+        splits.update(_deal_splits(rows, families, SHARES, seed))
     else:
         if leaked := _leaked(rows, families):
             log.warning(
@@ -47,7 +50,7 @@ def prepare_splits(rows: Sequence[Row], *, seed: int = 0) -> list[Row]:
                 del splits[at]
         if not any(row.split == "validation" for row in rows):
             train = [[at for at in family if splits.get(at) == "train"] for family in families]
-            splits.update(_deal(rows, [family for family in train if family], CARVED, seed))
+            splits.update(_deal_splits(rows, [family for family in train if family], CARVED, seed))
 
     kept = [rows[at] if rows[at].split == split else replace(rows[at], split=split) for at, split in splits.items()]
     for split in FITTED:
@@ -55,10 +58,37 @@ def prepare_splits(rows: Sequence[Row], *, seed: int = 0) -> list[Row]:
     return kept
 
 
-def thirds(rows: Sequence[Row], seed: int = 0) -> list[list[Row]]:
-    """Three like parts that share no text and no group."""
-    dealt = _deal(rows, families_of(rows), dict.fromkeys(SHARES, 1 / 3), seed)
-    return [[row for at, row in enumerate(rows) if dealt[at] == part] for part in SHARES]
+def validation_thirds(rows: Sequence[Row], seed: int) -> list[list[Row]]:
+    """The validation rows in three similar parts, each with both classes, that share no text and no group."""
+    rows = [row for row in rows if row.split == "validation"]
+    dealt = _deal_splits(rows, families_of(rows), dict.fromkeys(SHARES, 1 / 3), seed)
+    parts = [[row for at, row in enumerate(rows) if dealt[at] == part] for part in SHARES]
+    if any(len({row.label for row in part}) < 2 for part in parts):
+        raise ProbelineError(
+            "A search divides the validation rows in three, and each part needs both classes, in different texts "
+            "and groups. Add validation rows."
+        )
+    return parts
+
+
+def family_numbers(rows: Sequence[Row]) -> np.ndarray:
+    """Each row's family. Families are numbered by content, so that the order of the file changes no fold."""
+    numbers = np.empty(len(rows), int)
+    for number, family in enumerate(sorted(families_of(rows), key=lambda each: min(rows[at].key for at in each))):
+        numbers[family] = number
+    return numbers
+
+
+def fold_numbers(family: np.ndarray, labels: np.ndarray, folds: int, seed: int) -> np.ndarray:
+    """Each row's cross-validation fold, from its family's number and its label."""
+    counts = np.zeros((family.max() + 1, 2), int)
+    np.add.at(counts, (family, labels), 1)
+    # Families with both classes, and large ones, go first: they are the hardest to even out later.
+    shuffled = np.random.default_rng(seed).permutation(len(counts))
+    order = sorted(shuffled, key=lambda each: (not counts[each].all(), -counts[each].sum()))
+    # Equal shares need not sum to 1, and whole numbers keep ties exact.
+    dealt = _deal([dict(enumerate(counts[each].tolist())) for each in order], [1] * folds, ties_to_smallest=True)
+    return np.array(dealt)[np.argsort(order)][family]
 
 
 def held_out(rows: Sequence[Row], seen: Container[int]) -> list[Row]:
@@ -149,8 +179,34 @@ def _leaked(rows: Sequence[Row], families: list[list[int]]) -> list[int]:
     return sorted(leaked)
 
 
-def _deal(rows: Sequence[Row], families: list[list[int]], shares: dict[Split, float], seed: int) -> dict[int, Split]:
-    """Give each family, in seeded order, to the split that is owed most of what the family holds."""
+def _deal(
+    families: Iterable[Mapping[Any, float]], shares: Sequence[float], *, ties_to_smallest: bool = False
+) -> list[int]:
+    """Give each family in turn to the part that is furthest below its share of the family's strata.
+
+    A family is its count of rows in each stratum. The result holds each family's position in `shares`. A tie goes to
+    the first part, or with `ties_to_smallest` to the one with the fewest rows.
+    """
+    owed: list[dict[Any, float]] = [defaultdict(float) for _ in shares]
+    sizes, dealt = [0.0] * len(shares), []
+    for counts in families:
+        need = [0.0] * len(shares)
+        for part, share in enumerate(shares):
+            for stratum, count in counts.items():
+                owed[part][stratum] += share * count
+                need[part] += owed[part][stratum] * count
+        best = max(range(len(shares)), key=lambda part: (need[part], -sizes[part] if ties_to_smallest else 0))
+        dealt.append(best)
+        sizes[best] += sum(counts.values())
+        for stratum, count in counts.items():
+            owed[best][stratum] -= count
+    return dealt
+
+
+def _deal_splits(
+    rows: Sequence[Row], families: list[list[int]], shares: dict[Split, float], seed: int
+) -> dict[int, Split]:
+    """Each row's split, by position. Families are dealt in seeded order, stratified by label and dataset."""
     total = Counter((rows[at].label, rows[at].dataset) for family in families for at in family)
 
     def turn(family: list[int]) -> tuple[int, int]:
@@ -160,23 +216,17 @@ def _deal(rows: Sequence[Row], families: list[list[int]], shares: dict[Split, fl
         name = min(str(fingerprint(row) if _has_content(row) else row.group or row.id) for row in members)
         return -len(family) if big else 0, _hash(f"{seed} {name}")
 
-    owed: dict[Split, dict[object, float]] = {split: defaultdict(float) for split in shares}
-    dealt: dict[Split, list[list[int]]] = {split: [] for split in shares}
-    for family in sorted(families, key=turn):
-        holds: dict[object, float] = defaultdict(float)
+    def strata(family: list[int]) -> dict[object, float]:
+        counts: dict[object, float] = defaultdict(float)
         for at in family:
-            holds[rows[at].label, rows[at].dataset] += 1
-            holds[rows[at].label] += 0.5  # keeps the shares when datasets are too small to divide
-        need = {}
-        for split, share in shares.items():
-            need[split] = 0.0
-            for stratum, count in holds.items():
-                owed[split][stratum] += share * count
-                need[split] += owed[split][stratum] * count
-        best = max(need, key=need.__getitem__)
-        dealt[best].append(family)
-        for stratum, count in holds.items():
-            owed[best][stratum] -= count
+            counts[rows[at].label, rows[at].dataset] += 1
+            counts[rows[at].label] += 0.5  # keeps the shares when datasets are too small to divide
+        return counts
+
+    ordered, splits = sorted(families, key=turn), list(shares)
+    dealt: dict[Split, list[list[int]]] = {split: [] for split in splits}
+    for family, part in zip(ordered, _deal(map(strata, ordered), list(shares.values())), strict=True):
+        dealt[splits[part]].append(family)
     for split in FITTED:
         for label in (0, 1):
             _ensure(rows, dealt, split, label)

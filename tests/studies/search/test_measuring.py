@@ -9,12 +9,13 @@ import torch
 from probeline import Probe, ProbelineError
 from probeline.architectures import ARCHITECTURES, build, evolved
 from probeline.data import rows_for_arrays
+from probeline.data.splits import validation_thirds
 from probeline.nn import Scaler
 from probeline.studies.search import evolution, jobs, space
 from probeline.studies.search.config import SearchConfig, TrialLimits
 from probeline.studies.search.evaluator import Evaluator
 from probeline.studies.search.finish import finish
-from probeline.studies.search.objective import Objective, divided, with_long_rows
+from probeline.studies.search.objective import Objective, with_long_rows
 from probeline.studies.search.process import JobResult, Runner
 from probeline.studies.search.sandbox import copied
 from probeline.studies.search.trials import Candidate, Trial, TrialFailed
@@ -89,14 +90,14 @@ def test_max_of_rates_and_its_threshold():
 
 def test_the_parts_share_nothing_and_each_gets_long_rows(fitted):
     grouped = [replace(row, group=str(at // 8)) for at, row in enumerate(fitted.rows)]
-    parts = divided(grouped, 0)
+    parts = validation_thirds(grouped, 0)
     assert sum(map(len, parts)) == 40
     assert sum(len({row.group for row in part}) for part in parts) == len({row.group for p in parts for row in p})
     longer = with_long_rows(fitted.select(parts[0]), SETTINGS)
     assert {row.label for row, n in zip(longer.rows, longer.lengths, strict=True) if n > 100} == {0, 1}
     assert with_long_rows(longer, SETTINGS) is longer
     with pytest.raises(ProbelineError, match="Add validation rows"):
-        divided(parts[0][:4], 0)
+        validation_thirds(parts[0][:4], 0)
 
 
 def test_a_copy_holds_the_activations_and_nothing_else(fitted, tmp_path):

@@ -10,7 +10,7 @@ import numpy as np
 from probeline._util.errors import ProbelineError
 from probeline._util.progress import log
 from probeline.data import Row, prepare_splits
-from probeline.data.splits import SHARES, families_of
+from probeline.data.splits import SHARES, families_of, family_numbers, fold_numbers
 from probeline.studies.layers.config import FEWEST_FOLDS, LayersConfig
 
 FEW_GROUPS, USUAL_FOLDS = 200, 5
@@ -73,7 +73,7 @@ def make_plan(rows: Sequence[Row], settings: LayersConfig) -> Plan:
     return Plan(
         rows,
         part,
-        _groups(rows),
+        family_numbers(rows),
         np.array([[True, False, False]]),
         [Resplit(HeldOutPart(2, 0), validation)],
         validation,
@@ -82,7 +82,7 @@ def make_plan(rows: Sequence[Row], settings: LayersConfig) -> Plan:
 
 def _nested(rows: Sequence[Row], folds: int | None, seed: int) -> Plan:
     """The other folds choose the layer for each test fold. A model without two folds serves both of their rounds."""
-    group, labels = _groups(rows), np.array([row.label for row in rows])
+    group, labels = family_numbers(rows), np.array([row.label for row in rows])
     fewest = min(len(np.unique(group[labels == label])) for label in (0, 1))
     if fewest < (needed := folds or FEWEST_FOLDS):
         raise ProbelineError(
@@ -96,24 +96,5 @@ def _nested(rows: Sequence[Row], folds: int | None, seed: int) -> Plan:
         return HeldOutPart(part, left_out.index(tuple(sorted((part, *also)))))
 
     rounds = [Resplit(trial(k), [trial(j, k) for j in range(folds) if j != k]) for k in range(folds)]
-    return Plan(rows, _deal(group, labels, folds, seed), group, trains_on, rounds, [each.test for each in rounds])
-
-
-def _groups(rows: Sequence[Row]) -> np.ndarray:
-    """Numbered by content, so that the order of the file changes no fold."""
-    group = np.empty(len(rows), int)
-    for number, family in enumerate(sorted(families_of(rows), key=lambda each: min(rows[at].key for at in each))):
-        group[family] = number
-    return group
-
-
-def _deal(group: np.ndarray, labels: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """Give each group, mixed and large ones first, to the fold that has least of what it holds."""
-    holds = np.zeros((group.max() + 1, 2), int)
-    np.add.at(holds, (group, labels), 1)
-    order = np.random.default_rng(seed).permutation(len(holds))
-    held, fold_of = np.zeros((folds, 2), int), np.empty(len(holds), int)
-    for each in sorted(order, key=lambda each: (not holds[each].all(), -holds[each].sum())):
-        fold_of[each] = fold = int(np.lexsort((held.sum(1), held @ holds[each]))[0])
-        held[fold] += holds[each]
-    return fold_of[group]
+    part = fold_numbers(group, labels, folds, seed)
+    return Plan(rows, part, group, trains_on, rounds, [each.test for each in rounds])

@@ -13,9 +13,10 @@ from probeline._util.jobs import Mapper
 from probeline._util.progress import log
 from probeline.activations.store.store import Store
 from probeline.architectures import build
+from probeline.data.splits import validation_thirds
 from probeline.studies.search.config import SearchConfig, TrialLimits
 from probeline.studies.search.jobs import CandidateJob, TrialJob
-from probeline.studies.search.objective import Objective, divided, with_long_rows
+from probeline.studies.search.objective import Objective, with_long_rows
 from probeline.studies.search.process import JobResult, Runner
 from probeline.studies.search.sandbox import copied, shuffled
 from probeline.studies.search.trials import Candidate, Trial, TrialFailed, failed
@@ -46,7 +47,7 @@ class Evaluator:
         usual = sum(each.numel() for each in build("attention", [0], self.width).parameters())
         self.max_parameters = budget.max_parameters or 4 * usual
 
-        short = divided(store.rows, settings.seed)
+        short = validation_thirds(store.rows, settings.seed)
         parts = [with_long_rows(store.select(rows), settings) for rows in short]
         if (fewest := min(sum(not row.label for row in part) for part in short)) < FEW_NEGATIVES:
             log.warning(

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from probeline import metrics
-from probeline._util.errors import ProbelineError
 from probeline.activations.store.store import Store
 from probeline.data import Row
-from probeline.data.splits import thirds
 from probeline.studies.search.config import SearchConfig
 from probeline.training.stitching import stitched
 from probeline.training.thresholds import costs_of, labels_of
@@ -69,17 +67,6 @@ def _rate_of(row: Row, long: bool) -> str:
 
 def _share(name: str) -> float:
     return RATE_WEIGHTS[name] / max(RATE_WEIGHTS.values())
-
-
-def divided(rows: Sequence[Row], seed: int) -> list[list[Row]]:
-    """The validation rows in three parts, each with both classes."""
-    parts = thirds([row for row in rows if row.split == "validation"], seed)
-    if any(len({row.label for row in part}) < 2 for part in parts):
-        raise ProbelineError(
-            "A search divides the validation rows in three, and each part needs both classes, in different texts "
-            "and groups. Add validation rows."
-        )
-    return parts
 
 
 def with_long_rows(store: Store, settings: SearchConfig) -> Store:
