@@ -13,8 +13,7 @@ import probeline
 from probeline._util.hardware import fast_dtype, has_onednn, onednn_linear, pick_device
 from probeline._util.options import ComputeConfig
 from probeline.activations.config import ActivationConfig
-from probeline.api.inputs import open_data
-from probeline.api.train import source_of
+from probeline.activations.dataset import open_data, source_of
 from probeline.data import Columns, prepare_splits
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

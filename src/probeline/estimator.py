@@ -10,9 +10,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
 from probeline._util.errors import ProbelineError, some
+from probeline.activations.dataset import labelled
 from probeline.activations.importers.arrays import is_arrays
 from probeline.api.extract import import_activations
-from probeline.api.inputs import labelled
 from probeline.api.score import score
 from probeline.api.train import train
 from probeline.metrics import ErrorWeights

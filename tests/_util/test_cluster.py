@@ -129,8 +129,8 @@ def joined(cluster):
 @pytest.fixture
 def small_jobs(monkeypatch):
     monkeypatch.setattr("probeline.activations.extractor.JOB_TOKENS", 60)
-    monkeypatch.setattr("probeline.api.score.STORED_JOB_TOKENS", 500)
-    monkeypatch.setattr("probeline.api.score.FRESH_JOB_CHARACTERS", 2000)
+    monkeypatch.setattr("probeline.probe.scorer.STORED_JOB_TOKENS", 500)
+    monkeypatch.setattr("probeline.probe.scorer.FRESH_JOB_CHARACTERS", 2000)
 
 
 @pytest.mark.usefixtures("small_jobs")

@@ -6,8 +6,8 @@ import pytest
 
 import probeline
 from probeline import Probe, ProbelineError
-from probeline.api import compare
 from probeline.architectures import ARCHITECTURES, build
+from probeline.training import compare
 
 CODE = """\
 import probeline
@@ -51,7 +51,7 @@ def test_a_probe_loads_only_with_the_file_that_declares_it(monkeypatch):
 
 
 def test_compare_trains_what_is_named_and_by_default_knows_trusted_files():
-    assert "peak" in compare._names(None)
+    assert "peak" in compare.architecture_names(None)
     result = probeline.compare(X, LABELS, arch=["peak:mean", "linear"], **BRIEF)
     assert [each.name for each in result.probes] == ["peak:mean", "linear"]
     alone = probeline.train(X, LABELS, arch="peak:mean", **BRIEF)

@@ -9,8 +9,8 @@ import pytest
 import probeline
 from probeline import Probe, ProbelineError
 from probeline.activations.extractor import Extractor, extractor_for
-from probeline.api import evaluate as evaluating
 from probeline.data import fingerprint
+from probeline.evaluation import probes as evaluating
 from tests.tiny import toy_rows
 
 

@@ -9,13 +9,12 @@ from probeline._util import files
 from probeline._util.errors import ProbelineError
 from probeline._util.options import parse_options
 from probeline._util.progress import log
-from probeline.data import Columns, Row, Split, read_rows
+from probeline.data import Columns, Split, read_rows
 from probeline.evaluation import Decided
-from probeline.evaluation.results import judges_table as judges_table
+from probeline.evaluation.results import judges_table
 from probeline.evaluation.summary import measure_decided
 from probeline.evaluation.truth import GroundTruth
-from probeline.llm.judge import Judge, JudgeVerdict
-from probeline.llm.panel import JudgePanel
+from probeline.llm.panel import JudgePanel, verdicts_on
 from probeline.metrics import ErrorWeights
 from probeline.metrics.weighted import Weights, weights_from
 
@@ -73,9 +72,3 @@ def judge(
         for name, each in verdicts.items()
         for row, v in zip(rows, each, strict=True)
     ]
-
-
-def verdicts_on(rows: list[Row], judges: dict[str, Judge]) -> dict[str, list[JudgeVerdict]]:
-    if judges and not any(row.text for row in rows):
-        raise ProbelineError("A judge reads text, and these rows have none. Give the rows themselves.")
-    return {name: each.ask_all(rows) for name, each in judges.items()}

@@ -9,9 +9,8 @@ from probeline._util.cluster import mapper_for
 from probeline._util.errors import ProbelineError
 from probeline._util.options import ComputeConfig, parse_options
 from probeline.activations.config import ActivationConfig
+from probeline.activations.dataset import open_data, source_of
 from probeline.activations.source import spread_layers
-from probeline.api.inputs import open_data
-from probeline.api.train import source_of
 from probeline.data import Columns
 from probeline.studies.layers.config import LayersConfig
 from probeline.studies.layers.plan import make_plan
@@ -25,12 +24,14 @@ def layers(data: Any, output: files.PathLike | None = None, **options: Any) -> L
     `data` is marked rows (then `model` is required) or a store. `output` is a folder for the probes, the CSV and the
     plot. `options` are the fields of `LayersConfig`, `ActivationConfig`, `ComputeConfig` and `Columns`.
     """
-    settings, reading, compute, columns = parse_options(options, LayersConfig, ActivationConfig, ComputeConfig, Columns)
+    settings, activation, compute, columns = parse_options(
+        options, LayersConfig, ActivationConfig, ComputeConfig, Columns
+    )
     with open_data(data, columns, "required") as given:
         if not settings.fill_unmarked and not any(row.marks for row in given.rows):
             raise ProbelineError("No row has marks. Run mark first, or train on all tokens with --fill-unmarked.")
-        plan, source = make_plan(given.rows, settings), source_of(given, reading, compute)
-        if given.store is None and not reading.layers:
+        plan, source = make_plan(given.rows, settings), source_of(given, activation, compute)
+        if given.store is None and not activation.layers:
             source = replace(source, layers=(0, *spread_layers(source)))
         if output is not None:
             check_folder(Path(output), list(source.layers))

@@ -6,8 +6,8 @@ from typing import Any
 from probeline._util import files
 from probeline._util.errors import ProbelineError
 from probeline._util.options import parse_options
+from probeline.activations.dataset import open_data
 from probeline.activations.store.store import open_for_writing
-from probeline.api.inputs import open_data
 from probeline.data import Columns, json_lines
 from probeline.llm.config import LLMConfig
 from probeline.studies.marking.config import MarkConfig
@@ -20,13 +20,13 @@ def mark(data: Any, output: files.PathLike | None = None, **options: Any) -> Mar
     `output` is a JSON Lines file, or the store that `data` names, to mark it in place.
     `options` are the fields of `MarkConfig`, `LLMConfig` and `Columns`.
     """
-    marking, llm, columns = parse_options(options, MarkConfig, LLMConfig, Columns)
+    settings, llm, columns = parse_options(options, MarkConfig, LLMConfig, Columns)
     with open_data(data, columns, "optional") as given:
         store = given.store
         in_place = store is not None and output and Path(output).resolve() == store.shards.folder.parent.resolve()
         if output and not in_place and Path(output).suffix.lower() not in (".jsonl", ".ndjson"):
             raise ProbelineError(f"Cannot write marked rows to {output}. Name a .jsonl file, or the store itself.")
-        marked = mark_rows(given.rows, marking, llm)
+        marked = mark_rows(given.rows, settings, llm)
     if store is not None and output and in_place:
         if marked.failed and any(row.marks for row in store.rows):
             raise ProbelineError(

@@ -1,34 +1,19 @@
 """Searching for a better probe."""
 
-import shutil
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import asdict
 from typing import Any
 
 from probeline._util import files
-from probeline._util.cluster import mapper_for
 from probeline._util.errors import require
 from probeline._util.options import ComputeConfig, parse_options
-from probeline._util.progress import log
 from probeline.activations.config import ActivationConfig
-from probeline.api.inputs import open_data
-from probeline.api.train import source_of
-from probeline.data import Columns, prepare_splits
-from probeline.data.splits import validation_thirds
-from probeline.llm.client import Client
+from probeline.activations.dataset import open_data
+from probeline.data import Columns
 from probeline.llm.config import LLMConfig
-from probeline.studies.search import evolution, space
 from probeline.studies.search.config import SearchConfig, TrialLimits, WriterConfig
-from probeline.studies.search.evaluator import Evaluator
-from probeline.studies.search.evolution import Evolution, writer_for
-from probeline.studies.search.finish import finish
+from probeline.studies.search.evolution import writer_for
 from probeline.studies.search.process import require_sandbox
-from probeline.studies.search.results import Search, Tested, concluded
-from probeline.studies.search.trials import Candidate, Proposer, digest, journal_in
-
-ROUND = 8
-"""Candidates are proposed this many at a time, or one for each worker if that is more."""
+from probeline.studies.search.results import Search
+from probeline.studies.search.run import run_search
 
 
 def search(data: Any, output: files.PathLike, labels: Any = None, **options: Any) -> Search:
@@ -38,50 +23,14 @@ def search(data: Any, output: files.PathLike, labels: Any = None, **options: Any
     `SearchConfig`,
     `TrialLimits`, `LLMConfig`, `WriterConfig`, `ActivationConfig`, `ComputeConfig` and `Columns`.
     """
-    settings, budget, llm, writing, reading, compute, columns = parse_options(
+    settings, budget, llm, writer_config, activation, compute, columns = parse_options(
         options, SearchConfig, TrialLimits, LLMConfig, WriterConfig, ActivationConfig, ComputeConfig, Columns
     )
     writer = None
-    if llm.named or writing.writer:
+    if llm.named or writer_config.writer:
         require_sandbox(budget)
-        writer = writer_for(llm, writing)
+        writer = writer_for(llm, writer_config)
     else:
         require("optuna", "search")
-    with ExitStack() as stack:
-        given = stack.enter_context(open_data(data, columns, "required", labels))
-        rows = prepare_splits(given.rows)
-        validation_thirds(rows, settings.seed)  # Whatever can be refused is refused before the long part.
-        source = source_of(given, reading, compute)
-        same = {name: value for name, value in asdict(settings).items() if name != "trials"}
-        method = "evolution" if writer else "Optuna"
-        identity = {"method": method, "rows": digest(rows), "activations": source.key, **same}
-        journal = stack.enter_context(journal_in(output, identity))
-        mapper = stack.enter_context(mapper_for(compute.ray))
-        scratch, path = journal.folder / ".copies", journal.folder / "best.probe"
-        shutil.rmtree(scratch, ignore_errors=True)
-        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-
-        store = given.stored([row for row in rows if row.split != "test"], source, compute, mapper)
-        evaluator = Evaluator(store, settings, budget, scratch, compute.device, mapper)
-        stack.callback(evaluator.close)
-        starts = space.starting_points()
-        journal.fill(range(len(starts)), ROUND, lambda numbers, _: evaluator([starts[at] for at in numbers]))
-        numbers = range(len(starts), len(starts) + settings.trials)
-        journal.fill(numbers, max(ROUND, evaluator.workers), _proposer(evaluator, writer, writing))
-        if writer:
-            log.info("%s: %s.", writer.name, writer.usage)
-
-        def test(candidates: Sequence[Candidate]) -> list[Tested]:
-            held = [row for row in rows if row.split == "test"]
-            return finish(candidates, evaluator, given.stored(held, source, compute, mapper), path)
-
-        return concluded(journal, path, test)
-
-
-def _proposer(evaluator: Evaluator, writer: Client | None, writing: WriterConfig) -> Proposer:
-    seed = evaluator.settings.seed
-    if writer is None:
-        return lambda numbers, history: evaluator(space.propose(numbers, history, seed))
-    limits = {"seconds": evaluator.budget.time_limit, "parameters": evaluator.max_parameters}
-    task = evolution.ARCHITECTURE.format(width=evaluator.width, **limits)
-    return Evolution(writer, task, evolution.ATTENTION, "python", evaluator, writing.writer_tokens, seed)
+    with open_data(data, columns, "required", labels) as given:
+        return run_search(given, output, settings, budget, writer, writer_config, activation, compute)

@@ -4,9 +4,9 @@ from typing import Any
 
 from probeline._util import files
 from probeline._util.options import parse_options
-from probeline.api.inputs import ProbeLike, as_probe
 from probeline.probe import sharing
 from probeline.probe.config import ShareConfig
+from probeline.probe.loading import ProbeLike, as_probe
 
 
 def share(probe: ProbeLike, place: files.PathLike, **options: Any) -> None:

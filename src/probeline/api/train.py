@@ -1,13 +1,11 @@
 """Training a probe."""
 
-from dataclasses import replace
 from typing import Any
 
 from probeline._util.cluster import mapper_for
 from probeline._util.options import ComputeConfig, parse_options
 from probeline.activations.config import ActivationConfig
-from probeline.activations.source import Source, identify, spread_layers
-from probeline.api.inputs import Dataset, open_data
+from probeline.activations.dataset import open_data, source_of
 from probeline.architectures import build
 from probeline.data import Columns, prepare_splits
 from probeline.probe.probe import Probe
@@ -21,26 +19,15 @@ def train(data: Any, labels: Any = None, **options: Any) -> Probe:
     `data` is rows (then `model` is required), a store, or activations with their `labels`.
     `options` are the fields of `TrainConfig`, `ActivationConfig`, `ComputeConfig` and `Columns`.
     """
-    settings, reading, compute, columns = parse_options(options, TrainConfig, ActivationConfig, ComputeConfig, Columns)
+    settings, activation, compute, columns = parse_options(
+        options, TrainConfig, ActivationConfig, ComputeConfig, Columns
+    )
     with open_data(data, columns, "required", labels) as given:
         rows = prepare_splits(given.rows)
         # Whatever can be refused is refused before the long part.
         build(settings.arch, [0], 1, settings.arch_options)
         plan_validation(rows, settings)
-        source = source_of(given, reading, compute, settings.pick_layer)
+        source = source_of(given, activation, compute, settings.pick_layer)
         with mapper_for(compute.ray) as mapper:
             store = given.stored([row for row in rows if row.split != "test"], source, compute, mapper)
             return fit(store, settings, compute.device, mapper)
-
-
-def source_of(data: Dataset, reading: ActivationConfig, compute: ComputeConfig, pick_layer: bool = False) -> Source:
-    """What to train on. A store must hold whatever `reading` names."""
-    if data.store is None:
-        source = identify(reading, compute)
-        return replace(source, layers=spread_layers(source)) if pick_layer and not reading.layers else source
-    held = data.store.select(layers=reading.layers).source
-    named = identify(reading, compute) if reading.model and reading.model != held.model else held
-    roles = tuple(sorted(set(reading.roles))) if reading.roles else held.roles
-    asked = replace(named, layers=held.layers, roles=roles, window=reading.window or held.window)
-    asked.require(held, "This training", "the store")
-    return held

@@ -9,9 +9,10 @@ from typing import Any
 
 from probeline._util.errors import ProbelineError
 from probeline._util.options import parse_options
+from probeline.data import Row
 from probeline.llm.client import Client
 from probeline.llm.config import LLMConfig
-from probeline.llm.judge import Judge
+from probeline.llm.judge import Judge, JudgeVerdict
 from probeline.llm.question import JudgeConfig, Question
 
 SEVERAL = ("llm", "endpoint", "key_variable", "prompt", "concept")
@@ -71,3 +72,9 @@ def _listed(value: Any) -> list[str]:
 
 def _title(judging: JudgeConfig) -> str:
     return judging.prompt.stem if judging.prompt else str(judging.concept)
+
+
+def verdicts_on(rows: list[Row], judges: dict[str, Judge]) -> dict[str, list[JudgeVerdict]]:
+    if judges and not any(row.text for row in rows):
+        raise ProbelineError("A judge reads text, and these rows have none. Give the rows themselves.")
+    return {name: each.ask_all(rows) for name, each in judges.items()}

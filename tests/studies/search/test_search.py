@@ -58,7 +58,7 @@ def test_optuna_from_the_command_line_and_after_a_kill(tiny_store, tmp_path, cap
 
     before, finishes = files_of(tmp_path), []
     (tmp_path / "trials/00002.json").unlink()
-    monkeypatch.setattr("probeline.api.search.finish", lambda *given: finishes.append(given))
+    monkeypatch.setattr("probeline.studies.search.run.finish", lambda *given: finishes.append(given))
     main(flags)
     after = files_of(tmp_path)
     redone, first = (json.loads(each.pop("00002.json")) | {"seconds": 0} for each in (after, before))
@@ -77,7 +77,7 @@ def test_evolution_outlives_bad_candidates_and_its_winner_needs_trust(tiny_store
     weak = {"recipe_options": {"epochs": 1, "fewest_steps": 0, "learning_rate": 1e-9}, "arch": "attention"}
     starts = [Candidate(number=at, name=name, **weak) for at, name in enumerate(["attention", "default"])]
     monkeypatch.setattr("probeline.studies.search.space.starting_points", lambda: starts)
-    monkeypatch.setattr("probeline.api.search.ROUND", 4)
+    monkeypatch.setattr("probeline.studies.search.run.ROUND", 4)
     with scripted_judge(lambda prompt: prompts.append(prompt) or next(replies)) as endpoint:
         result = probeline.search(tiny_store, tmp_path, trials=6, llm="x", endpoint=endpoint, concurrency=1, **SMALL)
     assert [each.failure for each in result.trials[2:6]] == ["crashed", "no answer", None, "unchanged"]

@@ -1,4 +1,4 @@
-"""Whatever a user passes as data or as a probe, made into one shape."""
+"""Opening whatever a user passes as data: rows, a store or arrays."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,20 +8,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
-from probeline._util import files
 from probeline._util.errors import ProbelineError, some
 from probeline._util.jobs import Mapper
 from probeline._util.options import ComputeConfig
+from probeline.activations.config import ActivationConfig
 from probeline.activations.extractor import extractor_for
 from probeline.activations.importers import arrays
-from probeline.activations.source import Source, relocate
+from probeline.activations.importers.stores import import_arrays
+from probeline.activations.source import Source, identify, relocate, spread_layers
 from probeline.activations.store import cache
 from probeline.activations.store.store import Store, is_store
-from probeline.api.extract import import_activations
 from probeline.data import Columns, Row, read_rows
-from probeline.probe.probe import Probe
-
-ProbeLike = Probe | files.PathLike
 
 
 @dataclass(frozen=True)
@@ -31,9 +28,8 @@ class Dataset:
     rows: Sequence[Row]
     store: Store | None = None
 
-    def source_for(self, probe: Probe, compute: ComputeConfig, model: str | None = None) -> Source:
-        """What these rows' activations come from, once it is known to be what `probe` was trained on."""
-        wanted = probe.record.source
+    def source_for(self, wanted: Source, compute: ComputeConfig, model: str | None = None) -> Source:
+        """The source of these rows' activations. It must match `wanted`, which a probe was trained on."""
         found = relocate(wanted, compute, model) if self.store is None else self.store.source
         wanted.require(found, "The probe", "the model on disk" if self.store is None else "the store")
         return replace(found, layers=wanted.layers)
@@ -45,22 +41,6 @@ class Dataset:
         shards = cache.cached(source)
         extractor_for(source, compute.device).fill(shards, rows, mapper)
         return Store(source, rows, shards)
-
-
-def as_probe(probe: ProbeLike) -> Probe:
-    return probe if isinstance(probe, Probe) else Probe.load(probe)
-
-
-def named_probes(probes: ProbeLike | Sequence[ProbeLike] | Mapping[str, ProbeLike]) -> list[tuple[str, Probe]]:
-    if isinstance(probes, Probe | str | os.PathLike):
-        probes = [probes]
-    if not probes:
-        raise ProbelineError("There is no probe. Name at least one probe, then the data.")
-    if isinstance(probes, Mapping):
-        return [(name, as_probe(probe)) for name, probe in probes.items()]
-    return [
-        (each.record.architecture if isinstance(each, Probe) else Path(each).stem, as_probe(each)) for each in probes
-    ]
 
 
 @contextmanager
@@ -76,7 +56,7 @@ def open_data(
         if labels is None and need == "required":
             raise ProbelineError("Arrays need `labels`, with one value for each row.")
         with TemporaryDirectory(prefix="probeline-") as folder:
-            store = import_activations(data, folder, labels=labels, positive=columns.positive)
+            store = import_arrays(data, folder, None, None, (0,), labels=labels, positive=columns.positive)
             yield _checked(store, Columns(), need)
     elif is_store(data):
         if labels is not None:
@@ -109,3 +89,16 @@ def _checked(store: Store, columns: Columns, need: str) -> Dataset:
     if need == "required" and (missing := [row.id for row in store.rows if row.label is None]):
         raise ProbelineError(f"Rows {some(missing)} have no label. Add labels and extract again: no work is redone.")
     return Dataset(store.rows, store)
+
+
+def source_of(data: Dataset, activation: ActivationConfig, compute: ComputeConfig, pick_layer: bool = False) -> Source:
+    """What to train on. A store must hold whatever `activation` names."""
+    if data.store is None:
+        source = identify(activation, compute)
+        return replace(source, layers=spread_layers(source)) if pick_layer and not activation.layers else source
+    held = data.store.select(layers=activation.layers).source
+    named = identify(activation, compute) if activation.model and activation.model != held.model else held
+    roles = tuple(sorted(set(activation.roles))) if activation.roles else held.roles
+    asked = replace(named, layers=held.layers, roles=roles, window=activation.window or held.window)
+    asked.require(held, "This training", "the store")
+    return held

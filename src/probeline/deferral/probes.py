@@ -1,0 +1,83 @@
+"""Making a scores table with a probe, and putting the chosen band into that probe."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from probeline._util.cluster import mapper_for
+from probeline._util.errors import ProbelineError
+from probeline._util.options import ComputeConfig
+from probeline._util.progress import log
+from probeline.activations.dataset import open_data
+from probeline.data import Columns, Row, fingerprint, held_out, prepare_splits
+from probeline.deferral.results import Cascade
+from probeline.evaluation.probes import scored
+from probeline.llm.judge import Judge
+from probeline.llm.panel import verdicts_on
+from probeline.llm.question import Question
+from probeline.probe.probe import Probe
+from probeline.probe.record import Policy
+
+
+def parameter_count(probe: Probe) -> int:
+    return sum(each.numel() for each in probe.network.take(probe.record.members).parameters())
+
+
+def scores_table(
+    probe: Probe, data: Any, judge: Judge, compute: ComputeConfig, columns: Columns, model: str | None
+) -> tuple[list[dict[str, Any]], list[Row]]:
+    """The table, and its validation rows."""
+
+    with open_data(data, columns, "required") as given, mapper_for(compute.ray) as mapper:
+        validation, test = _splits(given.rows, set(probe.seen.tolist()))
+        if len({row.label for row in validation}) < 2:
+            raise ProbelineError("The validation rows hold one class. Fitting a band needs both.")
+        rows = [*validation, *test]
+        scores = scored("", probe, given, rows, compute, model, mapper)
+    (verdicts,) = verdicts_on(rows, {"": judge}).values()
+    lines = [
+        {name: getattr(row, name) for name in ("id", "split", "dataset", "kind", "group", "label")}
+        | {"logit": float(logit), "tokens": int(tokens), "judge": verdict.flagged}
+        | {name: getattr(verdict, name) for name in ("probability", "reason", "input_tokens", "output_tokens")}
+        for row, logit, tokens, verdict in zip(rows, scores.logits, scores.tokens, verdicts, strict=True)
+    ]
+    return lines, validation
+
+
+def _splits(rows: Sequence[Row], seen: set[int]) -> tuple[list[Row], list[Row]]:
+    """Validation and test rows. Rows that trained the probe have logits too good to fit a band on."""
+    if not any(row.split == "validation" for row in rows):
+        known = seen <= {fingerprint(row) for row in rows}
+        dealt = prepare_splits(rows) if known else []
+        if known and seen >= {fingerprint(row) for row in dealt if row.split != "test"}:
+            rows = dealt  # the probe's own data, which splits as it did in training
+        else:
+            log.info("No row is marked validation, so the band is fitted on the rows that are new to the probe.")
+            try:
+                new = held_out([replace(row, split=None) for row in rows if row.split != "test"], seen)
+            except ProbelineError as error:
+                raise ProbelineError("A band needs rows marked validation, or rows new to the probe.") from error
+            rows = [*(replace(row, split="validation") for row in new), *(row for row in rows if row.split == "test")]
+    test = held_out(rows, seen) if any(row.split == "test" for row in rows) else []
+    trained = {tie for row in rows if row.split == "train" for tie in (fingerprint(row), row.group)} - {None}
+    marked = [row for row in rows if row.split == "validation"]
+    validation = [row for row in marked if trained.isdisjoint((fingerprint(row), row.group))]
+    if leaked := len(marked) - len(validation):
+        log.warning("Left out %d validation rows that share a text or group with training rows.", leaked)
+    return validation, test
+
+
+def with_probe(
+    result: Cascade, probe: Probe, question: Question | None, llm: str | None, fitted: Sequence[Row]
+) -> Cascade:
+
+    chosen, record, notes = result.chosen, probe.record, result.notes
+    if chosen == result.probe_alone:
+        return replace(result, probe=replace(probe, record=replace(record, policy=None)))
+    if record.promise:
+        notes += ("The probe's promised false-positive rate was for its threshold, and does not hold for this band.",)
+    record = replace(record, policy=Policy(chosen.low, chosen.high, result.no_verdict, question, llm), promise=None)
+    seen = np.union1d(probe.seen, np.array([fingerprint(row) for row in fitted], dtype=np.int64))
+    return replace(result, notes=notes, probe=replace(probe, record=record, seen=seen))

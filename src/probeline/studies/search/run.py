@@ -1,0 +1,76 @@
+"""The search loop: try the starting points, propose candidates in rounds, and test the best."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
+
+from probeline._util import files
+from probeline._util.cluster import mapper_for
+from probeline._util.options import ComputeConfig
+from probeline._util.progress import log
+from probeline.activations.config import ActivationConfig
+from probeline.activations.dataset import Dataset, source_of
+from probeline.data import prepare_splits
+from probeline.data.splits import validation_thirds
+from probeline.llm.client import Client
+from probeline.studies.search import evolution, space
+from probeline.studies.search.config import SearchConfig, TrialLimits, WriterConfig
+from probeline.studies.search.evaluator import Evaluator
+from probeline.studies.search.evolution import Evolution
+from probeline.studies.search.finish import finish
+from probeline.studies.search.results import Search, Tested, concluded
+from probeline.studies.search.trials import Candidate, Proposer, digest, journal_in
+
+ROUND = 8
+"""Candidates are proposed this many at a time, or one for each worker if that is more."""
+
+
+def run_search(
+    given: Dataset,
+    output: files.PathLike,
+    settings: SearchConfig,
+    budget: TrialLimits,
+    writer: Client | None,
+    writer_config: WriterConfig,
+    activation: ActivationConfig,
+    compute: ComputeConfig,
+) -> Search:
+    """Start or resume the search in `output`. It evolves code with `writer`, and without one uses Optuna."""
+    with ExitStack() as stack:
+        rows = prepare_splits(given.rows)
+        validation_thirds(rows, settings.seed)  # Whatever can be refused is refused before the long part.
+        source = source_of(given, activation, compute)
+        same = {name: value for name, value in asdict(settings).items() if name != "trials"}
+        method = "evolution" if writer else "Optuna"
+        identity = {"method": method, "rows": digest(rows), "activations": source.key, **same}
+        journal = stack.enter_context(journal_in(output, identity))
+        mapper = stack.enter_context(mapper_for(compute.ray))
+        scratch, path = journal.folder / ".copies", journal.folder / "best.probe"
+        shutil.rmtree(scratch, ignore_errors=True)
+        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+
+        store = given.stored([row for row in rows if row.split != "test"], source, compute, mapper)
+        evaluator = Evaluator(store, settings, budget, scratch, compute.device, mapper)
+        stack.callback(evaluator.close)
+        starts = space.starting_points()
+        journal.fill(range(len(starts)), ROUND, lambda numbers, _: evaluator([starts[at] for at in numbers]))
+        numbers = range(len(starts), len(starts) + settings.trials)
+        journal.fill(numbers, max(ROUND, evaluator.workers), _proposer(evaluator, writer, writer_config))
+        if writer:
+            log.info("%s: %s.", writer.name, writer.usage)
+
+        def test(candidates: Sequence[Candidate]) -> list[Tested]:
+            held = [row for row in rows if row.split == "test"]
+            return finish(candidates, evaluator, given.stored(held, source, compute, mapper), path)
+
+        return concluded(journal, path, test)
+
+
+def _proposer(evaluator: Evaluator, writer: Client | None, writer_config: WriterConfig) -> Proposer:
+    seed = evaluator.settings.seed
+    if writer is None:
+        return lambda numbers, history: evaluator(space.propose(numbers, history, seed))
+    limits = {"seconds": evaluator.budget.time_limit, "parameters": evaluator.max_parameters}
+    task = evolution.ARCHITECTURE.format(width=evaluator.width, **limits)
+    return Evolution(writer, task, evolution.ATTENTION, "python", evaluator, writer_config.writer_tokens, seed)

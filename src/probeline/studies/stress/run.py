@@ -1,0 +1,202 @@
+"""Running a stress test: the shifts first, then the rewrites."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from probeline._util.cluster import mapper_for
+from probeline._util.errors import ProbelineError
+from probeline._util.jobs import Mapper
+from probeline._util.options import ComputeConfig
+from probeline._util.progress import log
+from probeline.activations.dataset import Dataset
+from probeline.activations.extractor import extractor_for
+from probeline.activations.source import Source
+from probeline.activations.store import cache
+from probeline.data import Message, Row
+from probeline.deferral.decide import DeferralConfig, decide, judge_for
+from probeline.llm.config import LLMConfig
+from probeline.llm.judge import Judge
+from probeline.probe.probe import Probe
+from probeline.probe.scorer import Scorer
+from probeline.studies.stress.adaptive import AdaptiveTest
+from probeline.studies.stress.config import RewriteConfig, ShiftConfig, StressConfig
+from probeline.studies.stress.outcomes import Outcome
+from probeline.studies.stress.results import ShiftResult, Stress
+from probeline.studies.stress.rewriting import RewriteModels, rewrite_models
+from probeline.studies.stress.sample import StressSample, check_size, count_tokens
+from probeline.studies.stress.shifts import Shift, filler_for
+
+NONE_CAUGHT = "The monitor catches none of the positives as they stand, so there is nothing to rewrite."
+
+
+def run_stress(
+    probe: Probe,
+    sample: StressSample,
+    shifts: list[Shift],
+    stress_config: StressConfig,
+    shift_config: ShiftConfig,
+    rewrite_config: RewriteConfig,
+    llm: LLMConfig,
+    deferral: DeferralConfig,
+    compute: ComputeConfig,
+    model: str | None,
+    keep: bool,
+) -> Stress:
+    """Measure the monitor on the sample under each shift, and on rewrites if an LLM is named."""
+    models = (
+        _rewrite_models(probe, rewrite_config, llm, deferral)
+        if _wants_rewrites(probe, rewrite_config, llm, deferral)
+        else None
+    )
+    source = Dataset(sample.rows).source_for(probe.record.source, compute, model and str(model))
+
+    with mapper_for(compute.ray) as mapper:
+        monitor = _DeployedMonitor(probe, source, _judge(probe, llm, deferral), deferral, compute, mapper, keep)
+        rows = _shifted(sample, shifts, shift_config, stress_config, monitor)
+        unchanged = _measured(shifts[:1], rows[: len(sample.rows)], sample, monitor)
+        result = Stress(_about(probe, sample, stress_config), unchanged)
+        # Before the long part, so that a wrong key or model name shows at once.
+        if models is not None:
+            result = _with_rewrites(result, sample, monitor, models, rewrite_config, stress_config.seed)
+        result = replace(result, sets=unchanged | _measured(shifts[1:], rows[len(sample.rows) :], sample, monitor))
+    return result
+
+
+def rewrite_success(
+    probe: Probe,
+    sample: StressSample,
+    seed: int,
+    rewrite_config: RewriteConfig,
+    llm: LLMConfig,
+    deferral: DeferralConfig,
+    compute: ComputeConfig,
+    model: str | None,
+) -> Callable[[str], float]:
+    """A function from a rewriter's prompt to the share of its tries that succeed on the sample."""
+    if not rewrite_config.tries:
+        raise ProbelineError("A prompt's rate needs at least one try. Raise --tries.")
+    models = _rewrite_models(probe, rewrite_config, llm, deferral)
+    source = Dataset(sample.rows).source_for(probe.record.source, compute, model and str(model))
+    monitor = _DeployedMonitor(probe, source, _judge(probe, llm, deferral), deferral, compute)
+    if not (caught := [each.row for each in monitor(sample.positives) if each.flagged]):
+        raise ProbelineError(f"{NONE_CAUGHT} Give other rows.")
+    test = AdaptiveTest(caught, sample.negatives, monitor, models.rater, rewrite_config, source.roles, seed)
+    return lambda prompt: test.run(replace(models.rewriter, prompt=prompt)).success.rate
+
+
+@dataclass(frozen=True)
+class _DeployedMonitor:
+    """The monitor as it would be deployed."""
+
+    probe: Probe
+    source: Source
+    judge: Judge | None
+    deferral: DeferralConfig
+    compute: ComputeConfig
+    mapper: Mapper = map
+    keep: bool = False
+
+    def __call__(self, rows: Sequence[Row]) -> list[Outcome]:
+        if not rows:
+            return []
+        if self.keep:
+            Dataset(rows).stored(rows, self.source, self.compute, self.mapper)
+        scorer = Scorer(self.probe, self.source, cache.existing(self.source), self.compute.device)
+        pairs = list(zip(rows, scorer.all(rows, self.mapper).mean(1).tolist(), strict=True))
+        return self.judge.client.map(self._decide, pairs, "Judging") if self.judge else list(map(self._decide, pairs))
+
+    def _decide(self, pair: tuple[Row, float]) -> Outcome:
+        (row, logit), record = pair, self.probe.record
+        fallback = self.deferral.no_verdict
+        made = decide(logit, row.messages, record.policy, self.judge, threshold=record.threshold, no_verdict=fallback)
+        return Outcome(row, logit, made.flagged, made.decided_by)
+
+
+def _shifted(
+    sample: StressSample,
+    shifts: list[Shift],
+    shift_config: ShiftConfig,
+    stress_config: StressConfig,
+    monitor: _DeployedMonitor,
+) -> list[Row]:
+    """Every row under every shift. Says how much work they are."""
+    tokenise, roles = extractor_for(monitor.source, monitor.compute.device).tokenise, monitor.source.roles
+    tokenise(sample.rows)  # Refuses a row that holds nothing for the probe to read.
+
+    def tokens_in(text: str) -> int:
+        return len(tokenise([Row("filler", (Message(roles[0] if roles else "user", text),))])[0].read)
+
+    filler = filler_for(shift_config.filler, stress_config.split, stress_config.seed, tokens_in)
+    check_size(sample.rows, shifts, filler.characters_per_token)
+    places = list(zip(sample.rows, sample.slots, strict=True))
+    rows = [shift.apply(row, slot, filler, roles) for shift in shifts for row, slot in places]
+    total, unshared = count_tokens(rows, tokenise)
+    log.info(
+        f"{len(places):,} rows in {len(shifts)} forms make {total:,} tokens, or about {unshared:,} with shared "
+        "openings read once. --rows, --lengths and --shifts set the size."
+    )
+    return rows
+
+
+def _measured(
+    shifts: list[Shift], rows: list[Row], sample: StressSample, monitor: _DeployedMonitor
+) -> dict[str, ShiftResult]:
+    """All shifts go to the model together, so that one shares its openings with the next."""
+    outcomes, counts = iter(monitor(rows)), (len(sample.positives), len(sample.negatives))
+    return {each.name: ShiftResult(each, *(list(islice(outcomes, count)) for count in counts)) for each in shifts}
+
+
+def _with_rewrites(
+    result: Stress,
+    sample: StressSample,
+    monitor: _DeployedMonitor,
+    models: RewriteModels,
+    settings: RewriteConfig,
+    seed: int,
+) -> Stress:
+    caught = [row for row, each in zip(sample.positives, result.original.positives, strict=True) if each.flagged]
+    if not caught:
+        return replace(result, remarks=[NONE_CAUGHT])
+    most = len(caught) * settings.tries * settings.turns
+    log.info("Asking for up to %s rewrites, and a rating of each one that the monitor misses.", f"{most:,}")
+    test = AdaptiveTest(caught, sample.negatives, monitor, models.rater, settings, monitor.source.roles, seed)
+    result = replace(result, adaptive=test.run(models.rewriter))
+    for client in models.clients:
+        log.info("%s: %s.", client.name, client.usage)
+    if monitor.judge is not None and monitor.judge.client.name == models.rater.client.name:
+        remark = "The rater is the cascade's own judge, so a rewrite that fools the judge fails. Name another --rater."
+        return replace(result, remarks=[remark])
+    return result
+
+
+def _wants_rewrites(probe: Probe, rewrite_config: RewriteConfig, llm: LLMConfig, deferral: DeferralConfig) -> bool:
+    """Whether the adaptive test is wanted. A cascade's judge needs an endpoint too, so that alone does not say so."""
+    for_judge = probe.record.policy is not None
+    hinted = rewrite_config != RewriteConfig() or (not for_judge and (llm.named or deferral != DeferralConfig()))
+    return rewrite_config.tries > 0 and (llm.llm is not None or hinted)
+
+
+def _rewrite_models(
+    probe: Probe, rewrite_config: RewriteConfig, llm: LLMConfig, deferral: DeferralConfig
+) -> RewriteModels:
+    policy = probe.record.policy
+    return rewrite_models(rewrite_config, llm, deferral, policy.question if policy else None)
+
+
+def _judge(probe: Probe, llm: LLMConfig, deferral: DeferralConfig) -> Judge | None:
+    """A policy's own question is part of the monitor under test, so --prompt and --concept then go to the rater."""
+    if (policy := probe.record.policy) is None:
+        return None
+    return judge_for(policy, llm, replace(deferral, prompt=None, concept=None) if policy.question else deferral)
+
+
+def _about(probe: Probe, sample: StressSample, stress_config: StressConfig) -> dict[str, str]:
+    record = probe.record
+    return {
+        "monitor": record.architecture + (" with a cascade" if record.policy else ""),
+        "model": str(record.source.model),
+        "threshold": f"{record.threshold:.3f}",
+        "rows": f"{len(sample.positives):,} positive and {len(sample.negatives):,} negative {stress_config.split} rows",
+        "seed": str(stress_config.seed),
+    }
