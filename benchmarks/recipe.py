@@ -13,7 +13,7 @@ import probeline
 from benchmarks.common import logits, split, stored, table
 from probeline import metrics
 from probeline.training.stitching import stitched
-from probeline.training.thresholds import costs_of, labels_of, place
+from probeline.training.thresholds import costs_of, fit_threshold, labels_of
 
 RUNS = 5
 WEIGHTS = metrics.ErrorWeights()
@@ -53,13 +53,13 @@ def length_corrected(probe, validation):
     def corrected(store):
         return logits(probe, store) - slope * np.log(store.lengths)
 
-    cut = place(corrected(validation), validation.rows, None, WEIGHTS)
+    cut = fit_threshold(corrected(validation), validation.rows, None, WEIGHTS)
     return lambda store: corrected(store) >= cut
 
 
 def long_calibration(probe, validation):
     both = validation.select([*validation.rows, *stitched(validation, 128).rows])
-    cut = place(logits(probe, both), both.rows, None, WEIGHTS)
+    cut = fit_threshold(logits(probe, both), both.rows, None, WEIGHTS)
     return lambda store: logits(probe, store) >= cut
 
 

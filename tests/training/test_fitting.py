@@ -73,8 +73,8 @@ def test_test_rows_choose_nothing(store):
 
 
 def test_rows_that_keep_a_promise_choose_no_seed(store):
-    choosing, calibration = plan_validation(store.rows, TrainConfig(recipe="fast", max_fpr=0.2))
-    assert calibration and not {row.key for row in choosing} & {row.key for row in calibration}
+    selection, calibration = plan_validation(store.rows, TrainConfig(recipe="fast", max_fpr=0.2))
+    assert calibration and not {row.key for row in selection} & {row.key for row in calibration}
     probe = probeline.train(store, max_fpr=0.1, recipe_options=BRIEF)
     negatives = store.select([row for row in store.rows if row.split == "validation" and not row.label])
     assert probe.record.promise.rows == len(negatives) == 30

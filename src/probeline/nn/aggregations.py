@@ -17,7 +17,7 @@ State = tuple[Tensor, ...]
 
 class Aggregation(ABC):
     weighted: ClassVar[bool] = False
-    """Whether scores are pairs: the first half of the channels weighs the second half."""
+    """Whether scores are pairs: the first half of the channels are attention logits for the second half."""
 
     @abstractmethod
     def update(self, scores: Tensor, rows: Segments, state: State | None = None) -> State:
@@ -28,7 +28,7 @@ class Aggregation(ABC):
         """For the next scores of one row, the value after each token: `[tokens, seeds, heads]`."""
 
     def local(self, scores: Tensor, state: State | None = None, rows: Segments | None = None) -> Tensor:
-        """For the next scores of one row, or of `rows`, what each token offers the pool: `[tokens, seeds, heads]`."""
+        """For the next scores of one row, or of `rows`, each token's value before pooling: `[tokens, seeds, heads]`."""
         return scores.chunk(2, dim=-1)[1] if self.weighted else scores
 
     def value(self, state: State) -> Tensor:
@@ -51,10 +51,10 @@ class Mean(Aggregation):
 
 class Max(Aggregation):
     def update(self, scores: Tensor, rows: Segments, state: State | None = None) -> State:
-        return (higher(scores.gather(0, rows.argmax(scores)), state),)
+        return (max_with_state(scores.gather(0, rows.argmax(scores)), state),)
 
     def running(self, scores: Tensor, state: State | None = None) -> Tensor:
-        return higher(self.local(scores, state).cummax(0).values, state)
+        return max_with_state(self.local(scores, state).cummax(0).values, state)
 
 
 class Softmax(Aggregation):
@@ -64,31 +64,31 @@ class Softmax(Aggregation):
 
     def update(self, scores: Tensor, rows: Segments, state: State | None = None) -> State:
         logits, values = scores.chunk(2, dim=-1)
-        top = higher(logits.detach().gather(0, rows.argmax(logits)), state)
+        top = max_with_state(logits.detach().gather(0, rows.argmax(logits)), state)
         weights = (logits - top.index_select(0, rows.row)).exp()
         mass, total = rows.sum(weights), rows.sum(weights * values)
         if state is None:
             return top, mass, total
-        fade = (state[0] - top).exp()
-        return top, mass + fade * state[1], total + fade * state[2]
+        rescale = (state[0] - top).exp()
+        return top, mass + rescale * state[1], total + rescale * state[2]
 
     def running(self, scores: Tensor, state: State | None = None) -> Tensor:
         logits, values = scores.chunk(2, dim=-1)
         if state is not None:
-            # All that came before acts as one token.
+            # The state is prepended as one token with the earlier tokens' total weight and mean.
             logits, values = torch.cat([state[0] + state[1].log(), logits]), torch.cat([self.value(state), values])
-        # A scan by doubling, in which each place holds the log mass and the mean of the tokens it covers.
-        reach = 1
-        while reach < len(logits):
-            mass = torch.logaddexp(logits[:-reach], logits[reach:])
-            mean = values[:-reach].lerp(values[reach:], (logits[reach:] - mass).exp())
-            logits, values, reach = torch.cat([logits[:reach], mass]), torch.cat([values[:reach], mean]), 2 * reach
+        # A parallel prefix scan, in which each position holds the log mass and the mean of the tokens it covers.
+        stride = 1
+        while stride < len(logits):
+            mass = torch.logaddexp(logits[:-stride], logits[stride:])
+            mean = values[:-stride].lerp(values[stride:], (logits[stride:] - mass).exp())
+            logits, values, stride = torch.cat([logits[:stride], mass]), torch.cat([values[:stride], mean]), 2 * stride
         return values[-len(scores) :]
 
     def value(self, state: State) -> Tensor:
         return state[2] / state[1]
 
 
-def higher(peak: Tensor, state: State | None) -> Tensor:
-    """The larger of `peak` and the peak so far, which leads the state."""
+def max_with_state(peak: Tensor, state: State | None) -> Tensor:
+    """The larger of `peak` and the peak so far, which is `state[0]`."""
     return peak if state is None else torch.maximum(peak, state[0])

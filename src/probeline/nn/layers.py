@@ -10,7 +10,7 @@ from probeline._util.hardware import has_onednn, onednn_linear
 
 
 class Seeds:
-    """One random stream per seed, so a seed starts from the same weights whatever stands beside it."""
+    """One random stream per seed, so a seed's initial weights do not depend on the other seeds."""
 
     def __init__(self, seeds: Sequence[int]) -> None:
         self._streams = [torch.Generator().manual_seed(seed) for seed in seeds]
@@ -37,7 +37,7 @@ class Dense(nn.Module):
         self.relu = relu
 
     def forward(self, x: Tensor, *then: "Dense") -> Tensor:
-        """Apply this layer, then the others. They are multiplied into one first, so tokens pay for one."""
+        """Apply this layer, then the others. Their weights are multiplied first, so each token needs one product."""
         weight: Tensor = self.weight
         bias: Tensor | None = self.bias
         last = self
@@ -52,7 +52,7 @@ class Dense(nn.Module):
 
 
 class _Affine(torch.autograd.Function):
-    """Keeps its output as `[seeds, outputs, n]` in memory, where no product, forward or back, needs a copy."""
+    """A linear layer whose output is stored as `[seeds, outputs, n]`, so that neither pass has to copy it."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, relu: bool) -> Tensor:

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-OUTLIER = 5.0
+OUTLIER_NORM = 5.0
 """Tokens this many times the median norm are left out of the statistics."""
-LARGEST = 3.0
+MAX_RMS = 3.0
 """The largest root mean square that a standardised token keeps. A typical one has 1."""
 
 
@@ -26,7 +26,7 @@ class Scaler(nn.Module):
         sample = sample.float()
         norms = sample.norm(dim=1)
         typical = norms.median()
-        usual = sample[norms <= OUTLIER * typical] if typical > 0 else sample
+        usual = sample[norms <= OUTLIER_NORM * typical] if typical > 0 else sample
         spread, mean = torch.std_mean(usual, dim=0, correction=0)
         scaler = cls(sample.shape[1])
         # Rounded so that bfloat16 and float32 hardware apply the very same numbers.
@@ -37,7 +37,7 @@ class Scaler(nn.Module):
     def forward(self, x: Tensor, out: Tensor | None = None) -> Tensor:
         """Scale `[tokens, width]`. A token with an infinity or an overflowing norm comes out as NaN."""
         z = torch.addcmul(self.shift.to(x.dtype), x, self.scale.to(x.dtype), out=out)
-        excess = torch.linalg.vector_norm(z, dim=1, keepdim=True) / (LARGEST * z.shape[1] ** 0.5)
+        excess = torch.linalg.vector_norm(z, dim=1, keepdim=True) / (MAX_RMS * z.shape[1] ** 0.5)
         if z.is_cpu and excess.max() <= 1:
             return z
         return z.div_(excess.clamp(min=1).nan_to_num(nan=torch.nan, posinf=torch.nan))

@@ -1,4 +1,4 @@
-"""Linear architectures solved exactly: the mean commutes with the weights, so each row is one vector."""
+"""Linear architectures, fitted as a logistic regression on each row's mean activation, which is equivalent."""
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ FOLDS = 5
 
 
 def solve_linear(network: Architecture, scaler: Scaler, train: Store) -> None:
-    """Set the one seed of `network`. The penalty is chosen by cross-validation within the training rows."""
+    """Set the weights of `network`, which has one seed. Cross-validation on the training rows picks the penalty."""
     from sklearn.linear_model import LogisticRegression
     from sklearn.metrics import log_loss
     from sklearn.model_selection import StratifiedGroupKFold
@@ -36,7 +36,7 @@ def solve_linear(network: Architecture, scaler: Scaler, train: Store) -> None:
         if len(held) and np.ptp(y[fitted])
     ]
     best, lowest = 1.0, np.inf
-    # NumPy's and SciPy's thread pools would fight over the cores at every iteration.
+    # NumPy's and SciPy's thread pools would compete for the cores at every iteration.
     with threadpool_limits(1):
         for strength in STRENGTHS if paths else ():
             loss = 0.0

@@ -26,9 +26,11 @@ A = TypeVar("A")
 B = TypeVar("B")
 MOST_EPOCHS = 30
 LONG_ROW = 2048
-"""A longer row is read twice, without gradients and then only where it has some, so memory stays flat."""
-PASS_VALUES = 1 << 24
+"""A longer row takes two passes to bound memory: all tokens without gradients, then those whose gradient is not 0."""
+MICRO_BATCH_VALUES = 1 << 24
+"""About the most input values (tokens times width) in one forward pass on a CPU."""
 WARM_UP = 0.25
+"""The share of the steps over which the learning rate rises."""
 
 
 def count_steps(rows: int, recipe: Recipe) -> int:
@@ -37,26 +39,26 @@ def count_steps(rows: int, recipe: Recipe) -> int:
 
 
 def batches(rows: Sequence[Row], size: int | None, random: np.random.Generator) -> Iterator[np.ndarray]:
-    """Endless batches. The sets take turns in proportion to their size, so long rows never bunch up."""
+    """Row positions, batch after batch without end. Each holds every (dataset, label) in proportion to its size."""
     numbers: dict[object, int] = {}
     sets = np.array([numbers.setdefault((row.dataset, row.label), len(numbers)) for row in rows])
     members = [np.flatnonzero(sets == each) for each in range(len(numbers))]
     while True:
-        turn = np.empty(len(rows))
+        position = np.empty(len(rows))
         for each in members:
-            turn[each] = (random.permutation(len(each)) + random.random()) / len(each)
-        yield from np.array_split(turn.argsort(), -(-len(rows) // (size or len(rows))))
+            position[each] = (random.permutation(len(each)) + random.random()) / len(each)
+        yield from np.array_split(position.argsort(), -(-len(rows) // (size or len(rows))))
 
 
-def read_ahead(load: Callable[[A], B], jobs: Iterable[A]) -> Iterator[B]:
+def prefetch(load: Callable[[A], B], jobs: Iterable[A]) -> Iterator[B]:
     """`map`, with the next job loading while the caller works on this one."""
     with ThreadPoolExecutor(1) as pool:
-        waiting = []
+        pending = []
         for job in jobs:
-            waiting.append(pool.submit(load, job))
-            if len(waiting) > 1:
-                yield waiting.pop(0).result()
-        for last in waiting:
+            pending.append(pool.submit(load, job))
+            if len(pending) > 1:
+                yield pending.pop(0).result()
+        for last in pending:
             yield last.result()
 
 
@@ -71,8 +73,8 @@ def loss(network: Architecture, scores: Tensor, rows: Segments, labels: Tensor, 
 def _token_loss(network: Architecture, scores: Tensor, rows: Segments, labels: Tensor) -> Tensor:
     """Each window's own loss, weighted by the softmax of its logit within the row.
 
-    Heads peak in different places, and a long harmless row offers each of them a good one. This makes them agree:
-    one window must carry a positive row by itself.
+    Without it each head can peak at a different token, and on a long negative row the sum of those peaks is high.
+    With it, a single window must score high in a positive row.
     """
     logits = network.readout(network.active.local(scores, rows=rows)) + network.bias
     weights = (logits - logits.detach().gather(0, rows.argmax(logits))[rows.row]).exp()
@@ -88,7 +90,9 @@ class MicroBatch(NamedTuple):
 
     rows: np.ndarray
     share: float
+    """The weight of each row in the step's loss."""
     ends_step: bool
+    """Whether the optimiser steps after this micro-batch."""
     long: bool
 
 
@@ -115,22 +119,26 @@ def train_network(
     seed: int,
     advance: Callable[[int], None] | None = None,
 ) -> None:
-    """Train `network` in place. `advance` hears of each step."""
+    """Train `network` in place. `advance` is called after each step."""
     random = np.random.default_rng(seed)
     steps = count_steps(len(tokens.lengths), recipe)
-    budget = rounded_up(max(LONG_ROW, min(6144, PASS_VALUES // tokens.width))) if tokens.device.type == "cpu" else 65536
-    dropout = Dropout(recipe.dropout, budget, tokens, random.spawn(1)[0])
+    max_tokens = (
+        rounded_up(max(LONG_ROW, min(6144, MICRO_BATCH_VALUES // tokens.width)))
+        if tokens.device.type == "cpu"
+        else 65536
+    )
+    dropout = Dropout(recipe.dropout, max_tokens, tokens, random.spawn(1)[0])
     step = _adamw(network.train(), recipe)
     order = islice(batches(tokens.store.rows, recipe.batch_rows, random), steps)
-    parts = _parts(order, tokens.lengths, budget)
+    parts = _micro_batches(order, tokens.lengths, max_tokens)
 
     def load(part: MicroBatch) -> tuple[MicroBatch, Tensor | None]:
         return part, None if part.long else tokens.batch(part.rows)
 
     done = 0
-    for part, x in (read_ahead if tokens.streamed else map)(load, parts):
+    for part, x in (prefetch if tokens.streamed else map)(load, parts):
         if x is None:
-            _long_row_gradient(network, tokens, part, recipe, budget, dropout)
+            _long_row_gradient(network, tokens, part, recipe, max_tokens, dropout)
         else:
             _backward(network, network.token_scores(dropout(x, dropout.draw())), tokens, part, recipe)
         if part.ends_step:
@@ -143,10 +151,10 @@ def train_network(
     network.eval()
 
 
-def _parts(steps: Iterator[np.ndarray], lengths: np.ndarray, budget: int) -> Iterator[MicroBatch]:
+def _micro_batches(steps: Iterator[np.ndarray], lengths: np.ndarray, max_tokens: int) -> Iterator[MicroBatch]:
     for rows in steps:
         long = lengths[rows] > LONG_ROW
-        parts = [(np.array(run), False) for run in batched_by_size(rows[~long], lengths.__getitem__, budget)]
+        parts = [(np.array(run), False) for run in batched_by_size(rows[~long], lengths.__getitem__, max_tokens)]
         parts += [(row, True) for row in rows[long, None]]
         for at, (run, is_long) in enumerate(parts, 1):
             yield MicroBatch(run, 1 / len(rows), at == len(parts), is_long)
@@ -160,12 +168,12 @@ def _backward(network: Architecture, scores: Tensor, tokens: TokenSet, part: Mic
 def _long_row_gradient(
     network: Architecture, tokens: TokenSet, part: MicroBatch, recipe: Recipe, size: int, dropout: Dropout
 ) -> None:
-    # One mask row serves every token here, so that both readings see the same input.
+    # One mask row serves every token here, so that both passes see the same input.
     row = int(part.rows[0])
     mask = dropout(torch.ones(1, tokens.width, dtype=tokens.dtype, device=tokens.device), dropout.draw())
     with torch.no_grad():
         scores = torch.cat([network.token_scores(x.mul_(mask))[: len(at)] for at, x in tokens.chunks(row, size)])
-    # The token loss stands in for long rows, and would make every token of this one need a second reading.
+    # The token loss is left out: it gives every token a gradient, so all would need the second pass.
     _backward(network, scores.requires_grad_(), tokens, part, replace(recipe, token_loss=0))
     assert scores.grad is not None
     for at, x in tokens.chunks(row, size, only=scores.grad.flatten(1).any(1)):
@@ -180,7 +188,7 @@ def _one_cycle(progress: float) -> float:
 
 
 def _adamw(network: Architecture, recipe: Recipe) -> Callable[[float], None]:
-    """torch's fused AdamW as a function. Its optimiser class takes a second to import the compiler."""
+    """torch's fused AdamW as a function. `torch.optim.AdamW` imports torch's compiler, which takes a second."""
     state = [(p, torch.zeros_like(p), torch.zeros_like(p), p.new_zeros(())) for p in network.parameters()]
 
     @torch.no_grad()

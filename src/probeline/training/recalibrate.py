@@ -16,7 +16,7 @@ from probeline.metrics import ErrorWeights
 from probeline.probe.probe import Probe
 from probeline.probe.scorer import Scorer
 from probeline.training import thresholds
-from probeline.training.thresholds import answered, peaks
+from probeline.training.thresholds import peak_logits, response_rows
 
 
 def recalibrate(
@@ -43,9 +43,9 @@ def recalibrate(
     store = given.stored(rows, given.source_for(probe.record.source, compute, model), compute, mapper)
     logits = Scorer(probe, store.source, store.shards, compute.device).all(rows, mapper).mean(1)
     if (peak := probe.record.peak_threshold) is not None:
-        if not answered(rows, store):
+        if not response_rows(rows, store):
             raise ProbelineError("This probe watches responses, so calibrate it on rows that end in a response.")
-        peak = thresholds.place(peaks(probe, store, pick_device(compute.device)), rows, max_fpr, weights)
+        peak = thresholds.fit_threshold(peak_logits(probe, store, pick_device(compute.device)), rows, max_fpr, weights)
     if max_fpr is None:
         threshold, error_rate = metrics.best_threshold(
             logits, thresholds.labels_of(rows), thresholds.costs_of(rows, weights)

@@ -14,6 +14,8 @@ Count = Annotated[int, Field(ge=0, le=1_000_000)]
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
+    """The hyperparameters of training."""
+
     seeds: int
     learning_rate: Annotated[float, Field(gt=0, le=1)]
     weight_decay: Weight

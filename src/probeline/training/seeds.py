@@ -18,11 +18,13 @@ from probeline.training.loop import count_steps, train_network
 from probeline.training.recipes import Recipe
 from probeline.training.tokenset import TokenSet
 
-GROUP = 10
+SEEDS_PER_GROUP = 10
 
 
 @dataclass
 class SeedSweep:
+    """Trains every seed of one architecture. Each group of seeds is one job, which a cluster can run."""
+
     train: Store
     scaler: Scaler
     settings: TrainConfig
@@ -45,19 +47,19 @@ class SeedSweep:
     def run(self, mapper: Mapper = map) -> tuple[list[int], Architecture]:
         """The seeds, and the trained network that holds them all."""
         first = self.settings.seed * MOST_SEEDS
-        whole = self.network([first])
-        if whole.linear and self.recipe.exact_linear:
-            solve_linear(whole, self.scaler, self.train)
-            return [first], whole.eval().requires_grad_(False)
+        combined = self.network([first])
+        if combined.linear and self.recipe.exact_linear:
+            solve_linear(combined, self.scaler, self.train)
+            return [first], combined.eval().requires_grad_(False)
 
         seeds = list(range(first, first + (self.settings.seeds or self.recipe.seeds)))
-        groups = [seeds[at : at + GROUP] for at in range(0, len(seeds), GROUP)]
+        groups = [seeds[at : at + SEEDS_PER_GROUP] for at in range(0, len(seeds), SEEDS_PER_GROUP)]
         steps, trained = count_steps(len(self.train), self.recipe), []
         with progress("Training", steps * len(groups)) as advance:
-            # Here every step is reported. From a cluster only finished groups are.
+            # A local run reports progress after each step, and a cluster after each group.
             for network in mapper(replace(self, advance=advance if mapper is map else None).fit, groups):
                 trained.append(network)
                 advance(0 if mapper is map else steps)
-        for name, parameter in whole.named_parameters():
+        for name, parameter in combined.named_parameters():
             parameter.data = torch.cat([network.get_parameter(name).data for network in trained])
-        return seeds, whole.eval().requires_grad_(False)
+        return seeds, combined.eval().requires_grad_(False)

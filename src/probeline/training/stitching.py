@@ -17,7 +17,7 @@ TOKENS = 3000
 def stitched(store: Store, count: int, tokens: int = TOKENS, seed: int = 0) -> Store:
     """`count` rows of about `tokens` tokens: negative rows, and in every second one a positive among them.
 
-    Give it the rows of one split, which the new rows inherit. They can be read through `store` as well.
+    `store` must hold one split, which the new rows inherit. Their activations are then readable through it too.
     """
     random, lengths = np.random.default_rng(seed), store.lengths
     labels = np.array([row.label for row in store.rows])

@@ -15,8 +15,8 @@ from probeline.nn.segments import ranges
 
 SAMPLE_VALUES = 1 << 23
 CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-LARGEST_ON_CPU = 2 << 30
-"""Past this a copy buys little: the system's page cache already holds what fits."""
+MAX_CPU_BYTES = 2 << 30
+"""More activations than this are streamed. A copy would be little faster than the system's page cache."""
 
 
 def fit_scaler(store: Store) -> Scaler:
@@ -33,6 +33,8 @@ def fit_scaler(store: Store) -> Scaler:
 
 
 class TokenSet:
+    """Gives batches of scaled tokens. `memory` is the most gigabytes to keep on the device."""
+
     def __init__(self, store: Store, scaler: Scaler, device: torch.device, memory: float | None = None) -> None:
         self.store, self.device, self.dtype = store, device, fast_dtype(device)
         self.lengths = store.lengths
@@ -41,27 +43,29 @@ class TokenSet:
         self._scaler = Scaler(self.width).to(device)
         self._scaler.load_state_dict(scaler.state_dict())
         self._starts = self.lengths.cumsum() - self.lengths
-        self._held: Tensor | None = None
+        self._in_memory: Tensor | None = None
         size = int(self.lengths.sum()) * self.width * self.dtype.itemsize
-        if size <= (_spare_bytes(device) if memory is None else memory * 1e9):
-            self._held = self._load(np.arange(len(store)))
+        if size <= (_memory_budget(device) if memory is None else memory * 1e9):
+            self._in_memory = self._load(np.arange(len(store)))
 
     @property
     def streamed(self) -> bool:
-        return self._held is None
+        return self._in_memory is None
 
     def batch(self, rows: np.ndarray) -> Tensor:
-        """A new tensor of these rows' tokens, end to end, with filler up to a round count."""
-        if self._held is None:
+        """A new tensor of these rows' tokens, end to end, padded to the length of `rounded_up`."""
+        if self._in_memory is None:
             return self._load(rows)
         index = ranges(self._starts[rows], self.lengths[rows])
         index = np.pad(index, (0, rounded_up(len(index)) - len(index)))
-        return self._held.index_select(0, torch.from_numpy(index).to(self.device))
+        return self._in_memory.index_select(0, torch.from_numpy(index).to(self.device))
 
     def chunks(self, row: int, size: int, only: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor]]:
-        """A long row's tokens, or those where `only` is true, as positions and new tensors of round length."""
+        """A long row's tokens, or those where `only` is true, as positions and new, padded tensors."""
         start = int(self._starts[row])
-        pieces = self.store.read(row) if self._held is None else [self._held[start : start + self.lengths[row]]]
+        pieces = (
+            self.store.read(row) if self._in_memory is None else [self._in_memory[start : start + self.lengths[row]]]
+        )
         at = 0
         for piece in pieces:
             wanted = torch.arange(len(piece)) if only is None else only[at : at + len(piece)].nonzero()[:, 0].cpu()
@@ -70,11 +74,11 @@ class TokenSet:
                 x = piece.index_select(0, padded.to(piece.device))
                 yield (
                     index + at,
-                    self._scaler(x.to(self.device, self._exact(x))).to(self.dtype) if self.streamed else x,
+                    self._scaler(x.to(self.device, self._scaling_dtype(x))).to(self.dtype) if self.streamed else x,
                 )
             at += len(piece)
 
-    def _exact(self, x: Tensor) -> torch.dtype:
+    def _scaling_dtype(self, x: Tensor) -> torch.dtype:
         """Centring must come before any rounding, or a feature with a large mean would lose its detail."""
         return self.dtype if x.dtype == self.dtype else torch.float32
 
@@ -83,15 +87,15 @@ class TokenSet:
         total, cursor = int(ends[-1]), ends - self.lengths[rows]
         x = torch.empty(rounded_up(total), self.width, dtype=self.dtype, device=self.device)
         for at, piece in self.store.select([self.store.rows[row] for row in rows]).stream():
-            self._scaler(piece.to(self.device, self._exact(piece)), out=x[cursor[at] : cursor[at] + len(piece)])
+            self._scaler(piece.to(self.device, self._scaling_dtype(piece)), out=x[cursor[at] : cursor[at] + len(piece)])
             cursor[at] += len(piece)
         x[total:] = 0
         return x
 
 
-def _spare_bytes(device: torch.device) -> float:
+def _memory_budget(device: torch.device) -> float:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0] * 0.6
     stated = [path.read_text().strip() for path in map(Path, CGROUP_LIMITS) if path.exists()]
     limits = [psutil.virtual_memory().available, *(int(each) for each in stated if each.isdigit())]
-    return min(LARGEST_ON_CPU, min(limits) / 4)
+    return min(MAX_CPU_BYTES, min(limits) / 4)

@@ -24,7 +24,7 @@ from probeline.studies.layers.logistic import Fitted, fit_logistic
 from probeline.studies.layers.plan import HeldOutPart, Plan
 from probeline.studies.layers.results import Layers, MethodScores
 from probeline.training import thresholds
-from probeline.training.thresholds import answered, peaks
+from probeline.training.thresholds import peak_logits, response_rows
 
 ARCHITECTURE = "token-vote"
 HEADROOM = 2.0**-16
@@ -110,7 +110,7 @@ def as_probe(corpus: Corpus, layer: int, fitted: Fitted, settings: LayersConfig)
     seen = np.unique(np.array([fingerprint(row) for row in used], np.int64))
     probe = Probe(record, _network(fitted, 0, scaler), scaler, seen)
 
-    live = len({row.label for row in answered(used, store)}) == 2
+    live = len({row.label for row in response_rows(used, store)}) == 2
     rows: list[Row] = []
     logits: list[float] = []
     highest: list[float] = []
@@ -119,10 +119,10 @@ def as_probe(corpus: Corpus, layer: int, fitted: Fitted, settings: LayersConfig)
         unseen = replace(probe, network=_network(fitted, model, scaler))
         rows += held.rows
         logits += unseen.seed_logits(held.stream(), held.rows)[:, 0].tolist()
-        highest += peaks(unseen, held, CPU).tolist() if live else []
+        highest += peak_logits(unseen, held, CPU).tolist() if live else []
     costs = thresholds.costs_of(rows, record.weights)
     threshold, error = metrics.best_threshold(logits, thresholds.labels_of(rows), costs)
-    peak = thresholds.place(np.array(highest), rows, None, record.weights) if live else None
+    peak = thresholds.fit_threshold(np.array(highest), rows, None, record.weights) if live else None
     seeds = (SeedResult(settings.seed, threshold, error),)
     record = replace(record, threshold=threshold, peak_threshold=peak, validation_error=error, seeds=seeds)
     return replace(probe, record=record)
