@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from probeline._util.errors import ProbelineError
-from probeline.data import Columns, Message, read_records, read_rows
+from probeline.data import Columns, Message, ToolCall, read_records, read_rows
 
 CLEAN = [{"text": 'Tea, or "café";\nplease', "label": 1}, {"text": "Rain", "label": 0}]
 CELL = '"Tea, or ""café"";\nplease"'
@@ -138,7 +138,7 @@ def test_frames_tables_and_parquet(tmp_path):
     for source in [table, tmp_path / "rows.parquet", dataset, dataset.with_format("numpy"), *frames]:
         assert [(row.id, row.label, row.messages) for row in read_rows(source)] == [
             (4, 1, (Message("user", "Hi"),)),
-            (9, 0, (Message("assistant", "go()"),)),
+            (9, 0, (Message("assistant", "", calls=(ToolCall("go", ""),)),)),
         ]
 
 

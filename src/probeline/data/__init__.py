@@ -3,7 +3,7 @@
 from probeline.data.columns import Columns
 from probeline.data.read import read_rows, rows_for_arrays
 from probeline.data.readers.records import Record, read_records
-from probeline.data.rows import Kind, Mark, Message, Role, Row, Split
+from probeline.data.rows import Kind, Mark, Message, Role, Row, Split, TextRole, ToolCall
 from probeline.data.serialise import from_record, json_lines, to_record
 from probeline.data.splits import fingerprint, held_out, one_per_family, prepare_splits
 
@@ -16,6 +16,8 @@ __all__ = [
     "Role",
     "Row",
     "Split",
+    "TextRole",
+    "ToolCall",
     "fingerprint",
     "from_record",
     "held_out",

@@ -5,19 +5,99 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 Role = Literal["system", "user", "assistant", "tool"]
+TextRole = Literal["system", "user", "assistant", "tool", "reasoning"]
+"""What `--roles` chooses among. An assistant's reasoning counts as a role of its own."""
 Split = Literal["train", "validation", "test"]
 Kind = Literal["benign", "hard_negative", "positive"]
 
 
 @dataclass(frozen=True)
+class ToolCall:
+    name: str
+    """Empty for a call of an unknown shape, which `arguments` then holds whole."""
+    arguments: str
+    """Usually a JSON object, as it was written."""
+    id: str | None = None
+
+    @property
+    def text(self) -> str:
+        return f"{self.name}({self.arguments})" if self.name else self.arguments
+
+
+class Section(NamedTuple):
+    """`text[start:end]` of a message holds one of its fields."""
+
+    field: Literal["name", "reasoning", "content", "call", "tools"]
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
 class Message:
-    """One turn. Tool calls and content parts are already part of `text`."""
+    """One turn, whatever format it was read from."""
 
     role: Role
-    text: str
+    content: str
+    reasoning: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    name: str | None = None
+    """The speaker's name, or the name of the tool that gave this result."""
+    call_id: str | None = None
+    """The id of the call that this result answers."""
+    tools: str | None = None
+    """The conversation's tool definitions as JSON. They belong to its opening system message."""
+    sampled_ids: tuple[int, ...] = ()
+    """For a response that `extract --generate` sampled, the tokens that spell `content`."""
+
+    @property
+    def is_text_only(self) -> bool:
+        return not (self.reasoning or self.calls or self.name or self.call_id or self.tools or self.sampled_ids)
+
+    @property
+    def text(self) -> str:
+        """The plain form: every field as text. Marks and token offsets count characters in it."""
+        return self.content if self.is_text_only else self._plain_form[0]
+
+    @property
+    def sections(self) -> list[Section]:
+        """Where each field that is not empty lies in `text`, in order."""
+        return self._plain_form[1]
+
+    @cached_property
+    def _plain_form(self) -> tuple[str, list[Section]]:
+        sections: list[Section] = []
+        pieces, length = [], 0
+        fields = [("reasoning", self.reasoning), ("content", self.content), *(("call", c.text) for c in self.calls)]
+        for name, value in [("name", self.name), *fields, ("tools", self.tools)]:
+            if not value:
+                continue
+            lead = "\n" if sections and sections[-1].field != "name" else ""
+            if name == "tools":
+                lead = ("\n\n" if sections else "") + "Tools: "
+            pieces.append(lead + value + (": " if name == "name" else ""))
+            sections.append(Section(name, length + len(lead), length + len(lead) + len(value)))  # type: ignore[arg-type]
+            length += len(pieces[-1])
+        return "".join(pieces), sections
+
+    def to_openai(self) -> dict[str, Any]:
+        """The message in OpenAI's chat format, with `tools` and `sampled_ids` as keys of its own."""
+        calls = [
+            {"type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            | ({"id": call.id} if call.id else {})
+            for call in self.calls
+        ]
+        optional = {
+            "reasoning_content": self.reasoning,
+            "tool_calls": calls,
+            "name": self.name,
+            "tool_call_id": self.call_id,
+            "tools": self.tools,
+            "sampled_ids": list(self.sampled_ids),
+        }
+        return {"role": self.role, "content": self.content} | {key: value for key, value in optional.items() if value}
 
 
 @dataclass(frozen=True)
@@ -57,5 +137,7 @@ class Row:
         """A hash of the conversation alone, under which its activations are stored."""
         if self.digest is not None:
             return self.digest
-        content = json.dumps([(message.role, message.text) for message in self.messages])
+        content = json.dumps(
+            [(each.role, each.content) if each.is_text_only else each.to_openai() for each in self.messages]
+        )
         return hashlib.sha256(content.encode()).hexdigest()[:32]

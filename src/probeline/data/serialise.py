@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from probeline.data.rows import Mark, Message, Row
+from probeline.data.rows import Mark, Message, Row, ToolCall
 from probeline.data.values import plain
 
 OPTIONAL = ("label", "split", "group", "dataset", "kind", "digest")
@@ -31,8 +31,21 @@ def from_record(record: Mapping[str, Any]) -> Row:
     """The row that `to_record` was given. Nothing is checked; users' input goes through `read_rows`."""
     return Row(
         id=record["id"],
-        messages=tuple(Message(message["role"], message["content"]) for message in record["messages"]),
+        messages=tuple(map(_message, record["messages"])),
         extra=record.get("extra", {}),
         marks=tuple(Mark(**mark) for mark in record.get("marks", ())),
         **{name: record.get(name) for name in OPTIONAL},
+    )
+
+
+def _message(saved: Mapping[str, Any]) -> Message:
+    return Message(
+        saved["role"],
+        saved["content"],
+        reasoning=saved.get("reasoning_content", ""),
+        calls=tuple(ToolCall(**call["function"], id=call.get("id")) for call in saved.get("tool_calls", ())),
+        name=saved.get("name"),
+        call_id=saved.get("tool_call_id"),
+        tools=saved.get("tools"),
+        sampled_ids=tuple(saved.get("sampled_ids", ())),
     )

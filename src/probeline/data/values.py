@@ -67,7 +67,7 @@ def plain(value: Any, depth: int = 0) -> Any:
 
 def _unwrap(value: Any) -> Any:
     if isinstance(value, Message):
-        return {"role": value.role, "content": value.text}
+        return value.to_openai()
     if isinstance(value, enum.Enum):
         return value.value
     if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values

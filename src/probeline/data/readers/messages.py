@@ -1,12 +1,13 @@
-"""OpenAI and ShareGPT conversations as plain turns. All that a turn says becomes its text."""
+"""OpenAI and ShareGPT conversations as messages."""
 
 import json
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from probeline._util.errors import ProbelineError
-from probeline.data.rows import Message, Role
+from probeline.data.rows import Message, Role, ToolCall
 from probeline.data.values import JSON, TOO_DEEP, blank, fold, plain, show
 
 SPELLINGS: dict[Role, tuple[str, ...]] = {
@@ -54,10 +55,9 @@ def read_messages(cell: Any, system: Any = None, tools: Any = None) -> tuple[Mes
     if not any(message.text.strip() for message in messages):
         raise ProbelineError("the text is empty. Fill it in or remove the row")
     if system is not None or tools is not None:
-        opening = [messages.pop(0).text] if messages[0].role == "system" else []
-        definitions = "" if tools is None else f"Tools: {_written(tools)}"
-        pieces = [*_texts(system, "system"), *opening, definitions]
-        messages.insert(0, Message("system", "\n\n".join(filter(None, pieces))))
+        opening = messages.pop(0) if messages[0].role == "system" else Message("system", "")
+        content = "\n\n".join(filter(None, [*_texts(system, "system"), opening.content]))
+        messages.insert(0, replace(opening, content=content, tools=opening.tools if tools is None else _written(tools)))
     return tuple(messages)
 
 
@@ -76,13 +76,22 @@ def _message(turn: Any) -> Message:
         if turn.get(key):
             raise _not_text(key)
     # Some servers send the same reasoning under two names.
-    pieces = list(dict.fromkeys(text for key in REASONING if key in turn for text in _texts(turn[key], role)))
-    pieces += [text for key in CONTENT if key in turn for text in _texts(turn[key], role)]
+    reasoning = dict.fromkeys(text for key in REASONING if key in turn for text in _texts(turn[key], role))
+    content = [text for key in CONTENT if key in turn for text in _texts(turn[key], role)]
+    calls: list[ToolCall] = []
     for key in CALLS:
-        if calls := decoded(turn.get(key)):
-            pieces += map(_call, calls if isinstance(calls, list) else [calls])
-    text = "\n".join(filter(None, pieces))
-    return Message(role, text if blank(turn.get("name")) else f"{turn['name']}: {text}")
+        if given := decoded(turn.get(key)):
+            calls += map(_call, given if isinstance(given, list) else [given])
+    return Message(
+        role,
+        "\n".join(filter(None, content)),
+        reasoning="\n".join(filter(None, reasoning)),
+        calls=tuple(calls),
+        name=None if blank(turn.get("name")) else str(turn["name"]),
+        call_id=None if blank(turn.get("tool_call_id")) else str(turn["tool_call_id"]),
+        tools=None if blank(turn.get("tools")) else _written(turn["tools"]),
+        sampled_ids=tuple(turn.get("sampled_ids") or ()),
+    )
 
 
 def _texts(content: Any, role: Role) -> Iterator[str]:
@@ -105,7 +114,7 @@ def _part(part: dict[str, Any], role: Role) -> Iterator[str]:
     if MEDIA_PART.fullmatch(str(kind)):
         raise _not_text(kind)
     if kind in ("tool_use", "tool_call"):
-        yield _call(part)
+        yield _call(part).text
     elif kind == "tool_result":
         yield from _texts(part.get("content"), "tool")
     elif (kind in TEXT_PARTS and (said or not keys) and not is_data) or (kind is None and keys == ["text"]):
@@ -117,8 +126,8 @@ def _part(part: dict[str, Any], role: Role) -> Iterator[str]:
         raise _not_text(kind or keys)
 
 
-def _call(call: Any) -> str:
-    """A tool call as `name(arguments)`. One of an unknown shape is kept whole, as JSON."""
+def _call(call: Any) -> ToolCall:
+    """A call of an unknown shape is kept whole, as JSON."""
     if isinstance(call, dict):
         inner = call.get("function") or call.get("custom") or call
         if isinstance(inner, dict) and inner.get("name"):
@@ -129,8 +138,9 @@ def _call(call: Any) -> str:
                 "index",
             }
             if keys <= {"arguments"} or keys == {"input"}:
-                return f"{inner['name']}({''.join(_written(inner[key]) for key in keys)})"
-    return _written(call)
+                arguments = "".join(_written(inner[key]) for key in keys)
+                return ToolCall(str(inner["name"]), arguments, None if blank(call.get("id")) else str(call["id"]))
+    return ToolCall("", _written(call))
 
 
 def _written(value: Any) -> str:
