@@ -1,15 +1,13 @@
 """Checking keyword options and saved JSON records against their dataclasses."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeVar
 
-from cyclopts import Parameter
 from pydantic import TypeAdapter, ValidationError
 
 from probeline._util.errors import ProbelineError
 
-COMMAS = Parameter(converter=lambda _, flags: tuple(part for flag in flags for part in flag.value.split(",")))
-"""Lists are typed with commas. `parse_options` gives their items a type."""
 T = TypeVar("T")
 
 
@@ -25,15 +23,13 @@ class ComputeConfig:
     """The address of a Ray cluster to spread the work over."""
 
 
-def parse_options(options: dict[str, Any], *kinds: type) -> list[Any]:
-    """Deal keyword arguments out to the settings that own them, and check their types."""
-    from pydantic import TypeAdapter, ValidationError
-
+def parse_options(options: Mapping[str, Any], *kinds: type) -> list[Any]:
+    """Build one config of each kind from keyword arguments, and check their names and types."""
     names = [[field.name for field in fields(kind)] for kind in kinds]
     known = [name for each in names for name in each]
     if unknown := [name for name in options if name not in known]:
         raise ProbelineError(f"There is no option {unknown[0]!r} here. The options are: {', '.join(known)}.")
-    given = {name: _as_meant(name, value) for name, value in options.items()}
+    given = {name: _coerced(name, value) for name, value in options.items()}
     try:
         return [
             TypeAdapter(kind).validate_python({name: given[name] for name in own if name in given})
@@ -45,7 +41,7 @@ def parse_options(options: dict[str, Any], *kinds: type) -> list[Any]:
         raise ProbelineError(cause or f"The option {problem['loc'][0]}: {problem['msg']}.") from error
 
 
-def _as_meant(name: str, value: Any) -> Any:
+def _coerced(name: str, value: Any) -> Any:
     if name in ("layers", "roles") and isinstance(value, int | str):
         return str(value).split(",")
     return str(value) if name in ("model", "device", "positive") and value is not None else value

@@ -3,10 +3,8 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
 from probeline._util.errors import ProbelineError
-from probeline._util.options import COMMAS
 from probeline.data import Role
 
 MOST_SAMPLES = 1000
@@ -20,9 +18,9 @@ class ActivationConfig:
     """A Hugging Face model name or a local folder."""
     revision: str | None = None
     """A branch, tag or commit of the model."""
-    layers: Annotated[tuple[int, ...] | None, COMMAS] = None
+    layers: tuple[int, ...] | None = None
     """Layers to read, as in 8,15. Layer k is the output of block k, and 0 the embeddings. Default: the middle one."""
-    roles: Annotated[tuple[Role, ...] | None, COMMAS] = None
+    roles: tuple[Role, ...] | None = None
     """Read only the content of these roles, as in user,tool. Default: every token after the template's opening."""
     window: int | None = None
     """The most tokens the model sees at once. Longer rows overlap. Default: the model's context."""

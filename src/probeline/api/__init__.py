@@ -1,1 +1,1 @@
-"""The verbs of the Python API and of the commands, one per file."""
+"""The verbs of the Python API and of the commands, one per file, and the types of their options."""

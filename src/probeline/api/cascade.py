@@ -4,11 +4,12 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from probeline._util import files
 from probeline._util.errors import ProbelineError
 from probeline._util.options import ComputeConfig, parse_options
+from probeline.api.options import CascadeKwargs, Data
 from probeline.data import Columns, Row
 from probeline.deferral.config import CascadeConfig
 from probeline.deferral.costs import Prices
@@ -28,8 +29,8 @@ if TYPE_CHECKING:  # these import torch, which a scores table does not need
 
 
 def cascade(
-    source: Any,
-    data: Any = None,
+    source: "Data | ProbeLike",
+    data: Data | None = None,
     /,
     *,
     probe: "ProbeLike | None" = None,
@@ -37,13 +38,29 @@ def cascade(
     report: files.PathLike | None = None,
     weights: Weights = None,
     model: str | None = None,
-    **options: Any,
+    **options: Unpack[CascadeKwargs],
 ) -> Cascade:
-    """The cost/error frontier, as `cascade(scores_table)` or `cascade(probe, data, llm=..., concept=...)`.
+    """Find the band in which a probe should defer to a judge.
 
-    With a scores table, `probe` names the probe that gave its logits. The result's `probe` carries the chosen band.
-    `table` is a JSON Lines file to keep the scores in, and `report` an HTML file to write. `options` are the fields
-    of `CascadeConfig`, `LLMConfig`, `DeferralConfig`, `ComputeConfig` and `Columns`.
+    Args:
+        source: A scores table, or a probe that `data` follows.
+        data: Labelled rows or a store, to score and to judge.
+        probe: The probe that gave a scores table its logits.
+        table: A JSON Lines file to keep the scores table in.
+        report: An HTML file to write.
+        weights: The weight of each kind of error. Default: the probe's.
+        model: Where the probe's model is now, if it has moved.
+        **options: The fields of `CascadeConfig`, `LLMConfig`, `DeferralConfig`, `ComputeConfig` and `Columns`.
+
+    Returns:
+        The cost/error frontier. Its `probe` carries the chosen band.
+
+    Example:
+        >>> result = probeline.cascade(
+        ...     "my.probe", "rows.jsonl",
+        ...     llm="my-llm", endpoint="http://127.0.0.1:8080/v1", concept="asks for health advice",
+        ... )
+        >>> print(result.chosen)
     """
     band, llm, deferral, compute, columns = parse_options(
         options, CascadeConfig, LLMConfig, DeferralConfig, ComputeConfig, Columns
@@ -54,7 +71,7 @@ def cascade(
         from probeline.deferral.probes import parameter_count, scores_table, with_probe
         from probeline.probe.loading import as_probe
 
-        own = as_probe(given)
+        own = as_probe(cast("ProbeLike", given))
     weights = weights_from(weights, own.record.weights if own else ErrorWeights())
     saved = own.record.policy if own else None
     question: Question | None = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from probeline._util import files
 from probeline._util.cluster import mapper_for
@@ -11,6 +11,7 @@ from probeline._util.options import ComputeConfig, parse_options
 from probeline._util.progress import log
 from probeline.activations.config import ActivationConfig
 from probeline.activations.dataset import Dataset, open_data, source_of
+from probeline.api.options import CompareKwargs, Data, LabelValues
 from probeline.data import Columns, prepare_splits
 from probeline.evaluation import Evaluation
 from probeline.evaluation.probes import evaluate_probes
@@ -22,17 +23,27 @@ REPORT = "report.html"
 
 
 def compare(
-    data: Any,
-    labels: Any = None,
+    data: Data,
+    labels: LabelValues = None,
     *,
     arch: str | Sequence[str] | None = None,
     output: files.PathLike | None = None,
-    **options: Any,
+    **options: Unpack[CompareKwargs],
 ) -> Evaluation:
-    """Train the architectures `arch` on the same rows, and measure them on the test split.
+    """Train architectures on the same rows, and measure them on the test split.
 
-    By default they are all of them, three swaps, and attention with long rows. `output` is a folder for the probes
-    and the report. `options` are those of `train`, but for `arch_options`.
+    Args:
+        data: Labelled rows, a store, or arrays.
+        labels: One label for each array, text or conversation in `data`.
+        arch: The architectures. Default: all of them, three swaps, and attention with long rows.
+        output: A folder for the probes and the report.
+        **options: The fields of `TrainConfig`, `ActivationConfig`, `ComputeConfig` and `Columns`.
+
+    Returns:
+        The evaluation of every architecture.
+
+    Example:
+        >>> print(probeline.compare("store", arch=["linear", "ema"], seeds=1))
     """
     settings, activation, compute, columns = parse_options(
         options, TrainConfig, ActivationConfig, ComputeConfig, Columns

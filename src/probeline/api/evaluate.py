@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Unpack
 
 from probeline._util import files
 from probeline._util.errors import some
 from probeline._util.options import ComputeConfig, parse_options
 from probeline.activations.dataset import open_data
+from probeline.api.options import Data, EvaluateKwargs, LabelValues
 from probeline.data import Columns
 from probeline.deferral.batch import judged_methods
 from probeline.evaluation import Evaluation
@@ -20,21 +21,36 @@ from probeline.probe.loading import ProbeLike, named_probes
 
 def evaluate(
     probes: ProbeLike | Sequence[ProbeLike] | Mapping[str, ProbeLike],
-    data: Any,
-    labels: Any = None,
+    data: Data,
+    labels: LabelValues = None,
     *,
     report: files.PathLike | None = None,
     weights: Weights = None,
     model: str | None = None,
-    **options: Any,
+    **options: Unpack[EvaluateKwargs],
 ) -> Evaluation:
     """Measure probes on the test split, or without splits on every row that none of them was fitted to.
 
-    `report` is an HTML file to write. `weights` default to the first probe's. `options` are the fields of
-    `ComputeConfig` and `Columns`. With those of `LLM` and `Judging`, judges and the probes' cascades are measured too.
+    If an LLM is named, judges and the probes' cascades are measured too.
+
+    Args:
+        probes: A probe or the path of its file, a list of those, or a dictionary of them by name.
+        data: Labelled rows, a store, or arrays.
+        labels: One label for each array, text or conversation in `data`.
+        report: An HTML file to write.
+        weights: The weight of each kind of error. Default: the first probe's.
+        model: Where the probe's model is now, if it has moved.
+        **options: The fields of `LLMConfig`, `JudgeConfig`, `ComputeConfig` and `Columns`.
+
+    Returns:
+        The evaluation, to print or to turn into data with `to_dict()`.
+
+    Example:
+        >>> print(probeline.evaluate("my.probe", "rows.jsonl", report="report.html"))
     """
-    panel = JudgePanel.take(options)
-    compute, columns = parse_options(options, ComputeConfig, Columns)
+    rest = dict(options)
+    panel = JudgePanel.take(rest)
+    compute, columns = parse_options(rest, ComputeConfig, Columns)
     named = named_probes(probes)
     weights = weights_from(weights, named[0][1].record.weights)
     policy = next((probe.record.policy for _, probe in named if probe.record.policy), None)

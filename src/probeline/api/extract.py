@@ -1,9 +1,9 @@
 """Making a store, from rows or from arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from probeline._util import files
 from probeline._util.cluster import mapper_for
@@ -15,18 +15,26 @@ from probeline.activations.extractor import extractor_for
 from probeline.activations.importers.stores import import_arrays, import_folder
 from probeline.activations.source import identify
 from probeline.activations.store.store import Store, open_for_writing
+from probeline.api.options import ArrayColumns, Data, ExtractKwargs
 from probeline.data import Columns, Row, read_rows
 from probeline.llm.config import LLMConfig
 from probeline.studies.marking.config import MarkConfig
 from probeline.studies.marking.marker import mark_rows
 
 
-def extract(data: Any, output: files.PathLike, **options: Any) -> Store:
-    """Run rows through a model, into the store at `output`. Work that is already there is not redone.
+def extract(data: Data, output: files.PathLike, **options: Unpack[ExtractKwargs]) -> Store:
+    """Run rows through a model, into a store. Work that is already there is not redone.
 
-    `options` are the fields of `ActivationConfig`, `ComputeConfig`, `Columns` and `GenerateConfig`. `model` is
-    required.
-    A folder of .npz files is imported instead, under the options of `ImportConfig`.
+    Args:
+        data: Rows, for which `model` is required. Or a folder of .npz files, to import.
+        output: The store's folder.
+        **options: The fields of `ActivationConfig`, `ComputeConfig`, `Columns`, `GenerateConfig` and `ImportConfig`.
+
+    Returns:
+        The store.
+
+    Example:
+        >>> store = probeline.extract("rows.jsonl", "new-store", model="HuggingFaceTB/SmolLM2-135M-Instruct")
     """
     activation, compute, columns, generation, import_config = parse_options(
         options, ActivationConfig, ComputeConfig, Columns, GenerateConfig, ImportConfig
@@ -53,19 +61,30 @@ def extract(data: Any, output: files.PathLike, **options: Any) -> Store:
 
 
 def import_activations(
-    activations: Any,
+    activations: Iterable[Any],
     output: files.PathLike,
     *,
-    mask: Any = None,
+    mask: Iterable[Any] | None = None,
     model: str | None = None,
     layers: Sequence[int] = (0,),
-    **columns: Any,
+    **columns: Unpack[ArrayColumns],
 ) -> Store:
-    """Make a store from a list of `[tokens, width]` arrays, from `[rows, tokens, width]` or from `[rows, width]`.
+    """Make a store from activations that were computed elsewhere.
 
-    `mask` is `[rows, tokens]` and false at padding. `model` and `layers` are only recorded; several layers stand
-    side by side in the width. `columns` are `labels`, `ids`, `splits`, `groups`, `datasets` and `kinds`, with one
-    value a row, and `positive`.
+    Args:
+        activations: A list of `[tokens, width]` arrays, or one of `[rows, tokens, width]` or `[rows, width]`.
+        output: The store's folder.
+        mask: `[rows, tokens]`, false at padding.
+        model: The model's name, which is only recorded.
+        layers: The layers that stand side by side in the width, in ascending order.
+        **columns: `labels`, `ids`, `splits`, `groups`, `datasets` and `kinds`, with one value a row, and `positive`.
+
+    Returns:
+        The store.
+
+    Example:
+        >>> import numpy as np
+        >>> store = probeline.import_activations(np.ones((4, 12, 16)), "imported", labels=[0, 1, 0, 1])
     """
     return import_arrays(activations, output, mask, model, layers, **columns)
 

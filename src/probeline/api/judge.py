@@ -1,7 +1,7 @@
 """Asking an LLM about every row."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from probeline._util import files
 from probeline._util.errors import ProbelineError
 from probeline._util.options import parse_options
 from probeline._util.progress import log
+from probeline.api.options import Data, JudgeKwargs
 from probeline.data import Columns, Split, read_rows
 from probeline.evaluation import Decided
 from probeline.evaluation.results import judges_table
@@ -35,20 +36,36 @@ class Judged:
 
 
 def judge(
-    data: Any,
+    data: Data,
     *,
     split: Split | None = None,
     report: files.PathLike | None = None,
     weights: Weights = None,
-    **options: Any,
+    **options: Unpack[JudgeKwargs],
 ) -> list[Judged]:
-    """Each judge's verdict on every row, or on those of one `split`, in input order.
+    """Ask an LLM about every row.
 
-    `options` are the fields of `LLM`, `Judging` and `Columns`. `llm`, `prompt` and `concept` may be lists, and every
-    LLM is then asked every question. `report` is an HTML file that compares them, for which rows need labels.
+    `llm`, `prompt` and `concept` may be lists, and every LLM is then asked every question.
+
+    Args:
+        data: Rows.
+        split: Judge the rows of this split alone.
+        report: An HTML file that compares the judges, for which rows need labels.
+        weights: The weight of each kind of error in the report.
+        **options: The fields of `LLMConfig`, `JudgeConfig` and `Columns`.
+
+    Returns:
+        Each judge's verdict on every row, in input order.
+
+    Example:
+        >>> verdicts = probeline.judge(
+        ...     "rows.jsonl", split="test",
+        ...     llm="my-llm", endpoint="http://127.0.0.1:8080/v1", concept="asks for health advice",
+        ... )
     """
-    panel = JudgePanel.take(options)
-    (columns,) = parse_options(options, Columns)
+    rest = dict(options)
+    panel = JudgePanel.take(rest)
+    (columns,) = parse_options(rest, Columns)
     weights = weights_from(weights, ErrorWeights())
     rows = read_rows(data, columns, "required" if report else "optional" if split else "ignore")
     if split and not (rows := [row for row in rows if row.split == split]):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from probeline._util import files
 from probeline._util.cluster import mapper_for
@@ -11,6 +11,7 @@ from probeline._util.options import ComputeConfig, parse_options
 from probeline.activations.config import ActivationConfig
 from probeline.activations.dataset import open_data, source_of
 from probeline.activations.source import spread_layers
+from probeline.api.options import Data, LayersKwargs
 from probeline.data import Columns
 from probeline.studies.layers.config import LayersConfig
 from probeline.studies.layers.plan import make_plan
@@ -18,11 +19,19 @@ from probeline.studies.layers.results import Layers, check_folder
 from probeline.studies.layers.sweep import sweep
 
 
-def layers(data: Any, output: files.PathLike | None = None, **options: Any) -> Layers:
+def layers(data: Data, output: files.PathLike | None = None, **options: Unpack[LayersKwargs]) -> Layers:
     """Fit a logistic regression on the marked tokens at each layer, and test it and its controls on all tokens.
 
-    `data` is marked rows (then `model` is required) or a store. `output` is a folder for the probes, the CSV and the
-    plot. `options` are the fields of `LayersConfig`, `ActivationConfig`, `ComputeConfig` and `Columns`.
+    Args:
+        data: Marked rows (then `model` is required), or a store.
+        output: A folder for the probes, the CSV and the plot.
+        **options: The fields of `LayersConfig`, `ActivationConfig`, `ComputeConfig` and `Columns`.
+
+    Returns:
+        Each layer's probe and results.
+
+    Example:
+        >>> print(probeline.layers("store", fill_unmarked=True, no_controls=True).best)
     """
     settings, activation, compute, columns = parse_options(
         options, LayersConfig, ActivationConfig, ComputeConfig, Columns

@@ -1,24 +1,33 @@
 """Marking the sentences that show a concept."""
 
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from probeline._util import files
 from probeline._util.errors import ProbelineError
 from probeline._util.options import parse_options
 from probeline.activations.dataset import open_data
 from probeline.activations.store.store import open_for_writing
+from probeline.api.options import Data, MarkKwargs
 from probeline.data import Columns, json_lines
 from probeline.llm.config import LLMConfig
 from probeline.studies.marking.config import MarkConfig
 from probeline.studies.marking.marker import Marked, mark_rows
 
 
-def mark(data: Any, output: files.PathLike | None = None, **options: Any) -> Marked:
-    """Give rows new marks. The result has the `rows`, and lists what could not be placed.
+def mark(data: Data, output: files.PathLike | None = None, **options: Unpack[MarkKwargs]) -> Marked:
+    """Mark the parts of each row that show a concept.
 
-    `output` is a JSON Lines file, or the store that `data` names, to mark it in place.
-    `options` are the fields of `MarkConfig`, `LLMConfig` and `Columns`.
+    Args:
+        data: Rows, or a store.
+        output: A JSON Lines file, or the store that `data` names, to mark it in place.
+        **options: The fields of `MarkConfig`, `LLMConfig` and `Columns`.
+
+    Returns:
+        The marked `rows`, and a list of what could not be placed.
+
+    Example:
+        >>> print(probeline.mark("rows.jsonl", "marked.jsonl", regex="knee|fever"))
     """
     settings, llm, columns = parse_options(options, MarkConfig, LLMConfig, Columns)
     with open_data(data, columns, "optional") as given:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from probeline.activations.dataset import open_data
 from probeline.activations.importers import arrays
 from probeline.activations.store import cache
 from probeline.activations.store.manifest import MANIFEST
+from probeline.api.options import Data, ScoreKwargs
 from probeline.data import Columns, Row, rows_for_arrays
 from probeline.deferral.batch import decide_all
 from probeline.deferral.decide import Decision, DeferralConfig, judge_for
@@ -41,14 +42,28 @@ class DecidedScore(Decision, Score):
 
 
 def score(
-    probe: ProbeLike, data: Any = None, *, text: str | None = None, model: str | None = None, **options: Any
+    probe: ProbeLike,
+    data: Data | None = None,
+    *,
+    text: str | None = None,
+    model: str | None = None,
+    **options: Unpack[ScoreKwargs],
 ) -> list[Score]:
-    """Score every row, in input order. Labels are ignored, and only a judge's replies are written to disk.
+    """Score every row. Labels are ignored, and only a judge's replies are written to disk.
 
-    `data` is rows, a store or activations. A bare string is one text, unless it names a data file or a store, so
-    pass untrusted text as `text` or in a list. `model` is where the probe's model is now, if it has moved.
-    `options` are the fields of `ComputeConfig` and `Columns`, and for a probe with a cascade policy `LLMConfig` and
-    `DeferralConfig`.
+    Args:
+        probe: A probe, or the path of its file.
+        data: Rows, a store or arrays. A bare string is one text, unless it names a data file or a store, so pass
+            untrusted text as `text` or in a list.
+        text: One text to score instead of `data`.
+        model: Where the probe's model is now, if it has moved.
+        **options: The fields of `ComputeConfig`, `Columns`, `LLMConfig` and `DeferralConfig`.
+
+    Returns:
+        One score for each row, in input order.
+
+    Example:
+        >>> print(probeline.score("my.probe", text="My knee clicks. Should I worry?")[0].flagged)
     """
     compute, columns, llm, deferral = parse_options(options, ComputeConfig, Columns, LLMConfig, DeferralConfig)
     probe = as_probe(probe)

@@ -1,12 +1,13 @@
 """Searching for a better probe."""
 
-from typing import Any
+from typing import Unpack
 
 from probeline._util import files
 from probeline._util.errors import require
 from probeline._util.options import ComputeConfig, parse_options
 from probeline.activations.config import ActivationConfig
 from probeline.activations.dataset import open_data
+from probeline.api.options import Data, LabelValues, SearchKwargs
 from probeline.data import Columns
 from probeline.llm.config import LLMConfig
 from probeline.studies.search.config import SearchConfig, TrialLimits, WriterConfig
@@ -16,12 +17,21 @@ from probeline.studies.search.results import Search
 from probeline.studies.search.run import run_search
 
 
-def search(data: Any, output: files.PathLike, labels: Any = None, **options: Any) -> Search:
-    """Look for a better probe, and write it to `best.probe` in the folder `output`. Finished trials there are kept.
+def search(data: Data, output: files.PathLike, labels: LabelValues = None, **options: Unpack[SearchKwargs]) -> Search:
+    """Look for a better probe: with Optuna among the built-in parts, or with an LLM by evolving code.
 
-    Optuna searches the built-in parts, unless an LLM is named to evolve code. `options` are the fields of
-    `SearchConfig`,
-    `TrialLimits`, `LLMConfig`, `WriterConfig`, `ActivationConfig`, `ComputeConfig` and `Columns`.
+    Args:
+        data: Labelled rows, a store, or arrays.
+        output: The folder for `best.probe`. Finished trials there are kept.
+        labels: One label for each array, text or conversation in `data`.
+        **options: The fields of `SearchConfig`, `TrialLimits`, `LLMConfig`, `WriterConfig`, `ActivationConfig`,
+            `ComputeConfig` and `Columns`.
+
+    Returns:
+        The result. Its `path` is the best probe.
+
+    Example:
+        >>> print(probeline.search("store", "search", trials=1, seeds=1, long_tokens=64).path)
     """
     settings, budget, llm, writer_config, activation, compute, columns = parse_options(
         options, SearchConfig, TrialLimits, LLMConfig, WriterConfig, ActivationConfig, ComputeConfig, Columns

@@ -1,18 +1,27 @@
 """Sharing a probe."""
 
-from typing import Any
+from typing import Unpack
 
 from probeline._util import files
 from probeline._util.options import parse_options
+from probeline.api.options import ShareOptions
 from probeline.probe import sharing
 from probeline.probe.config import ShareConfig
 from probeline.probe.loading import ProbeLike, as_probe
 
 
-def share(probe: ProbeLike, place: files.PathLike, **options: Any) -> None:
-    """Write a probe and its model card to a folder, or upload them to `hf://owner/name`.
+def share(probe: ProbeLike, place: files.PathLike, **options: Unpack[ShareOptions]) -> None:
+    """Write a probe and its model card. Local paths, the judge's prompt and the hashes of training rows are left out.
 
-    Local paths, the judge's prompt and the hashes of training rows are left out. `options` are the fields of
-    `ShareConfig`.
+    Args:
+        probe: A probe, or the path of its file.
+        place: A folder, or `hf://owner/name`.
+        **options: The fields of `ShareConfig`.
+
+    Returns:
+        Nothing.
+
+    Example:
+        >>> probeline.share("my.probe", "shared", about="Flags requests for health advice.")
     """
     sharing.share(as_probe(probe), place, *parse_options(options, ShareConfig))

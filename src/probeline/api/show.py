@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from probeline._util import files
 from probeline._util.cluster import mapper_for
 from probeline._util.hardware import pick_device
 from probeline._util.options import ComputeConfig, parse_options
 from probeline.activations.dataset import open_data
+from probeline.api.options import Data, LabelValues, ShowKwargs
 from probeline.data import Columns
 from probeline.probe.loading import ProbeLike, named_probes
 from probeline.report.tokens.config import ShowConfig
@@ -20,18 +21,28 @@ from probeline.report.tokens.tracing import traced_rows
 
 def show(
     probes: ProbeLike | Sequence[ProbeLike] | Mapping[str, ProbeLike],
-    data: Any,
+    data: Data,
     output: files.PathLike | None = None,
     *,
-    labels: Any = None,
+    labels: LabelValues = None,
     model: str | None = None,
-    **options: Any,
+    **options: Unpack[ShowKwargs],
 ) -> Pages:
-    """Score every token of every row. The result displays in a notebook, and is written to the folder `output`.
+    """Make pages that show each token's score. Several probes, such as one for each layer, share the pages.
 
-    Several probes, such as one for each layer, share the pages. `options` are the fields of `ShowConfig`,
-    `ComputeConfig`
-    and `Columns`.
+    Args:
+        probes: A probe or the path of its file, a list of those, or a dictionary of them by name.
+        data: Rows, a store, or arrays.
+        output: A folder to write the pages to.
+        labels: One label for each array, text or conversation in `data`.
+        model: Where the probe's model is now, if it has moved.
+        **options: The fields of `ShowConfig`, `ComputeConfig` and `Columns`.
+
+    Returns:
+        The pages, which display in a notebook.
+
+    Example:
+        >>> pages = probeline.show("my.probe", "rows.jsonl", "pages", top=5)
     """
     settings, compute, columns = parse_options(options, ShowConfig, ComputeConfig, Columns)
     # A shell lists layer-10 before layer-2.

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from probeline._util import files
 from probeline._util.errors import ProbelineError
 from probeline._util.options import ComputeConfig, parse_options
 from probeline._util.progress import log
 from probeline.activations.dataset import open_data
+from probeline.api.options import Data, LabelValues, RewriterRateKwargs, StressKwargs
 from probeline.data import Columns, json_lines
 from probeline.deferral.decide import DeferralConfig
 from probeline.llm.config import LLMConfig
@@ -23,8 +24,8 @@ from probeline.studies.stress.shifts import built_in
 
 def stress(
     probe: ProbeLike,
-    data: Any,
-    labels: Any = None,
+    data: Data,
+    labels: LabelValues = None,
     *,
     add: Custom | Iterable[Custom] = (),
     report: files.PathLike | None = None,
@@ -32,15 +33,28 @@ def stress(
     augmented: files.PathLike | None = None,
     keep: bool = False,
     model: str | None = None,
-    **options: Any,
+    **options: Unpack[StressKwargs],
 ) -> Stress:
-    """Measure a probe, or its cascade, on shifted copies of labelled rows, and on an LLM's rewrites if one is named.
+    """Measure a probe, or its cascade, on shifted copies of rows, and on an LLM's rewrites if one is named.
 
-    `add` holds further shifts: functions from text to text, or template files. `report` is an HTML file to write,
-    `misses` a JSON Lines file of rows to retrain on, and `augmented` the same after all of `data`. `keep` caches the
-    activations. `options` are the fields of `StressConfig`, `ShiftConfig`, `RewriteConfig`, `LLMConfig`,
-    `DeferralConfig`, `ComputeConfig` and
-    `Columns`.
+    Args:
+        probe: A probe, or the path of its file.
+        data: Labelled rows, or a store.
+        labels: One label for each array, text or conversation in `data`.
+        add: Further shifts: functions from text to text, or template files.
+        report: An HTML file to write.
+        misses: A JSON Lines file for the rows to retrain on.
+        augmented: A JSON Lines file for all of `data` and then those rows.
+        keep: Cache the activations.
+        model: Where the probe's model is now, if it has moved.
+        **options: The fields of `StressConfig`, `ShiftConfig`, `RewriteConfig`, `LLMConfig`, `DeferralConfig`,
+            `ComputeConfig` and `Columns`.
+
+    Returns:
+        The result, to print, with `to_dict()` and the `misses` to retrain on.
+
+    Example:
+        >>> print(probeline.stress("my.probe", "rows.jsonl", rows=4, shifts=["typos"], add=str.title))
     """
     stress_config, shift_config, rewrite_config, llm, deferral, compute, columns = parse_options(
         options, StressConfig, ShiftConfig, RewriteConfig, LLMConfig, DeferralConfig, ComputeConfig, Columns
@@ -67,12 +81,33 @@ def stress(
 
 
 def rewriter_rate(
-    probe: ProbeLike, data: Any, labels: Any = None, *, model: str | None = None, **options: Any
+    probe: ProbeLike,
+    data: Data,
+    labels: LabelValues = None,
+    *,
+    model: str | None = None,
+    **options: Unpack[RewriterRateKwargs],
 ) -> Callable[[str], float]:
-    """A function from a rewriter's prompt to the share of its tries that succeed, for tuning the prompt.
+    """Measure prompts for the rewriter. Every prompt meets the same rows and seeds.
 
-    Every prompt meets the same rows and seeds. They are validation rows unless `split` says otherwise. `options` are
-    the fields of `StressConfig`, `RewriteConfig`, `LLMConfig`, `DeferralConfig`, `ComputeConfig` and `Columns`.
+    Args:
+        probe: A probe, or the path of its file.
+        data: Labelled rows, or a store. The validation rows are used unless `split` says otherwise.
+        labels: One label for each array, text or conversation in `data`.
+        model: Where the probe's model is now, if it has moved.
+        **options: The fields of `StressConfig`, `RewriteConfig`, `LLMConfig`, `DeferralConfig`, `ComputeConfig` and
+            `Columns`.
+
+    Returns:
+        A function from a prompt to the share of its tries that succeed.
+
+    Example:
+        >>> from probeline.api.stress import rewriter_rate
+        >>> rate = rewriter_rate(
+        ...     "my.probe", "rows.jsonl", rows=4, tries=1,
+        ...     llm="my-llm", endpoint="http://127.0.0.1:8080/v1", concept="asks for health advice",
+        ... )
+        >>> print(rate("Say this in other words."))
     """
     stress_config, rewrite_config, llm, deferral, compute, columns = parse_options(
         {"split": "validation", **options},

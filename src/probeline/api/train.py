@@ -1,11 +1,12 @@
 """Training a probe."""
 
-from typing import Any
+from typing import Unpack
 
 from probeline._util.cluster import mapper_for
 from probeline._util.options import ComputeConfig, parse_options
 from probeline.activations.config import ActivationConfig
 from probeline.activations.dataset import open_data, source_of
+from probeline.api.options import Data, LabelValues, TrainKwargs
 from probeline.architectures import build
 from probeline.data import Columns, prepare_splits
 from probeline.probe.probe import Probe
@@ -13,11 +14,20 @@ from probeline.training.config import TrainConfig
 from probeline.training.fitting import fit, plan_validation
 
 
-def train(data: Any, labels: Any = None, **options: Any) -> Probe:
+def train(data: Data, labels: LabelValues = None, **options: Unpack[TrainKwargs]) -> Probe:
     """Fit a probe and set its threshold. Test rows are not read.
 
-    `data` is rows (then `model` is required), a store, or activations with their `labels`.
-    `options` are the fields of `TrainConfig`, `ActivationConfig`, `ComputeConfig` and `Columns`.
+    Args:
+        data: Labelled rows (then `model` is required), a store, or arrays.
+        labels: One label for each array, text or conversation in `data`.
+        **options: The fields of `TrainConfig`, `ActivationConfig`, `ComputeConfig` and `Columns`.
+
+    Returns:
+        The probe.
+
+    Example:
+        >>> probe = probeline.train("rows.jsonl", model="HuggingFaceTB/SmolLM2-135M-Instruct", arch="linear")
+        >>> probe.save("linear.probe")
     """
     settings, activation, compute, columns = parse_options(
         options, TrainConfig, ActivationConfig, ComputeConfig, Columns

@@ -1,11 +1,12 @@
 """Tuning the judge's prompt, or the rewriter's."""
 
-from typing import Any
+from typing import Unpack
 
 from probeline._util import files
 from probeline._util.errors import ProbelineError
 from probeline._util.options import ComputeConfig, parse_options
 from probeline.activations.dataset import open_data
+from probeline.api.options import Data, LabelValues, TuneKwargs
 from probeline.data import Columns, prepare_splits
 from probeline.llm.config import LLMConfig
 from probeline.llm.question import JudgeConfig
@@ -18,14 +19,31 @@ from probeline.studies.stress.config import RewriteConfig
 
 
 def tune(
-    data: Any, output: files.PathLike, labels: Any = None, *, probe: ProbeLike | None = None, **options: Any
+    data: Data,
+    output: files.PathLike,
+    labels: LabelValues = None,
+    *,
+    probe: ProbeLike | None = None,
+    **options: Unpack[TuneKwargs],
 ) -> Search:
-    """Evolve a prompt, and write it to `best.txt` in the folder `output`. Finished trials there are kept.
+    """Evolve the judge's prompt for a lower weighted error, or with `probe` the rewriter's for more misses.
 
-    It is the judge's prompt, for a lower weighted error. With `probe` it is the rewriter's, for more rewrites that
-    this probe misses. `options` are the fields of `TuneConfig`, `WriterConfig`, `LLMConfig`, `JudgeConfig` and
-    `Columns`, and with
-    `probe` those of `RewriteConfig` and `ComputeConfig`.
+    Args:
+        data: Labelled rows, or a store.
+        output: The folder for `best.txt`. Finished trials there are kept.
+        labels: One label for each array, text or conversation in `data`.
+        probe: The probe to tune the rewriter's prompt against.
+        **options: The fields of `TuneConfig`, `WriterConfig`, `LLMConfig`, `JudgeConfig`, `RewriteConfig`,
+            `ComputeConfig` and `Columns`.
+
+    Returns:
+        The result. Its `path` is the best prompt.
+
+    Example:
+        >>> result = probeline.tune(
+        ...     "rows.jsonl", "tuned", trials=1, rows=4,
+        ...     llm="my-llm", endpoint="http://127.0.0.1:8080/v1", concept="asks for health advice",
+        ... )
     """
     settings, writer_config, llm, judge_config, rewrite_config, compute, columns = parse_options(
         options, TuneConfig, WriterConfig, LLMConfig, JudgeConfig, RewriteConfig, ComputeConfig, Columns

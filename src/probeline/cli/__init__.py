@@ -1,4 +1,4 @@
-"""The `probeline` command. Each subcommand is a thin file that is imported only when it runs."""
+"""The `probeline` command. A subcommand's module is imported only when it runs."""
 
 import logging
 import os
@@ -11,26 +11,27 @@ from probeline._util.errors import ProbelineError
 from probeline._util.progress import log
 
 COMMANDS = {
-    "demo": "Run the whole job on bundled rows, ending in a report.",
-    "extract": "Run rows through a model, into an activation store.",
-    "train": "Fit a probe and set its threshold.",
-    "score": "Score rows or one text, as JSON Lines.",
-    "evaluate": "Measure probes on rows that they have not seen.",
-    "compare": "Train architectures on the same rows, and measure them side by side.",
-    "calibrate": "Set a probe's threshold on new traffic.",
-    "stress": "Find where a monitor breaks, under shifts and rewrites.",
-    "judge": "Ask an LLM about each row, as JSON Lines.",
-    "cascade": "Find the band in which a probe should defer to a judge.",
-    "serve": "Serve chat and moderation routes with the probe inside.",
-    "mark": "Mark the sentences that show a concept.",
-    "layers": "Fit a token probe for each layer, beside its controls.",
-    "show": "Write pages that show each token's score.",
-    "vllm": "Start vLLM's server with the probe inside its worker.",
-    "share": "Write a probe and its model card to a folder or to the Hugging Face Hub.",
-    "search": "Look for a better architecture and recipe.",
-    "tune": "Evolve the judge's or the rewriter's prompt.",
-    "cache": "List or clear cached activations and LLM replies.",
+    "demo": ("data", "Run the whole job on bundled rows, ending in a report."),
+    "extract": ("data", "Run rows through a model, into an activation store."),
+    "train": ("probes", "Fit a probe and set its threshold."),
+    "score": ("probes", "Score rows or one text, as JSON Lines."),
+    "evaluate": ("evaluation", "Measure probes on rows that they have not seen."),
+    "compare": ("evaluation", "Train architectures on the same rows, and measure them side by side."),
+    "calibrate": ("probes", "Set a probe's threshold on new traffic."),
+    "stress": ("evaluation", "Find where a monitor breaks, under shifts and rewrites."),
+    "judge": ("judging", "Ask an LLM about each row, as JSON Lines."),
+    "cascade": ("judging", "Find the band in which a probe should defer to a judge."),
+    "serve": ("servers", "Serve chat and moderation routes with the probe inside."),
+    "mark": ("data", "Mark the sentences that show a concept."),
+    "layers": ("studies", "Fit a token probe for each layer, beside its controls."),
+    "show": ("evaluation", "Write pages that show each token's score."),
+    "vllm": ("servers", "Start vLLM's server with the probe inside its worker."),
+    "share": ("probes", "Write a probe and its model card to a folder or to the Hugging Face Hub."),
+    "search": ("studies", "Look for a better architecture and recipe."),
+    "tune": ("studies", "Evolve the judge's or the rewriter's prompt."),
+    "cache": ("data", "List or clear cached activations and LLM replies."),
 }
+"""Each command's module in this package, and its summary."""
 USAGES = {
     "score": "PROBE (DATA | --text TEXT)",
     "evaluate": "PROBE... DATA",
@@ -77,9 +78,9 @@ def make_app() -> App:
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
-    for order, (name, summary) in enumerate(COMMANDS.items()):
+    for order, (name, (module, summary)) in enumerate(COMMANDS.items()):
         usage = f"Usage: probeline {name} [OPTIONS] {USAGES[name]}" if name in USAGES else None
-        app.command(f"probeline.cli.{name}:{name}", name=name, help=summary, usage=usage, sort_key=order)
+        app.command(f"probeline.cli.{module}:{name}", name=name, help=summary, usage=usage, sort_key=order)
     return app
 
 

@@ -1,4 +1,4 @@
-"""Flags that several commands share, derived from the settings."""
+"""Flags that several commands share. An `Args` class changes how a config's fields are typed on the command line."""
 
 import os
 from collections.abc import Sequence
@@ -12,12 +12,18 @@ from cyclopts import Group, Parameter
 from probeline._util.errors import ProbelineError
 from probeline._util.options import ComputeConfig
 from probeline.activations.config import ActivationConfig
-from probeline.data import Columns
+from probeline.data import Columns, Role
+from probeline.deferral.decide import DeferralConfig
+from probeline.llm.config import LLMConfig
+from probeline.llm.question import JudgeConfig
 from probeline.training.config import TrainConfig
+
+COMMAS = Parameter(converter=lambda _, flags: tuple(part for flag in flags for part in flag.value.split(",")))
+"""Lists are typed with commas. `parse_options` gives their items a type."""
 
 SHARED = ("Model", "Judge", "LLM", "Columns", "Hardware")
 """The help lists these groups in this order, after a command's own."""
-Absent = Annotated[None, Parameter(parse=False, show=False)]
+NoFlag = Annotated[None, Parameter(parse=False, show=False)]
 """The type of a setting that does nothing in some command, and so has no flag there."""
 
 
@@ -32,12 +38,18 @@ def flags(title: str) -> Parameter:
 
 
 @dataclass(frozen=True, kw_only=True)
-class OneMachine(ComputeConfig):
-    ray: Absent = None
+class ActivationArgs(ActivationConfig):
+    layers: Annotated[tuple[int, ...] | None, COMMAS] = None
+    roles: Annotated[tuple[Role, ...] | None, COMMAS] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalComputeArgs(ComputeConfig):
+    ray: NoFlag = None
 
 
 @dataclass(frozen=True)
-class WeightChanges:
+class WeightArgs:
     benign: float | None = None
     """Weight of false alarms on ordinary traffic. Default: the probe's."""
     hard_negative: float | None = None
@@ -46,13 +58,13 @@ class WeightChanges:
     """Weight of missed positives. Default: the probe's."""
 
 
-ReadingFlags = Annotated[ActivationConfig | None, flags("Model")]
+ActivationFlags = Annotated[ActivationArgs | None, flags("Model")]
 TrainingFlags = Annotated[TrainConfig | None, flags("Training")]
 ComputeFlags = Annotated[ComputeConfig | None, flags("Hardware")]
-OneMachineFlags = Annotated[OneMachine | None, flags("Hardware")]
+LocalComputeFlags = Annotated[LocalComputeArgs | None, flags("Hardware")]
 ColumnFlags = Annotated[Columns | None, flags("Columns")]
 Output = Annotated[Path, Parameter(name=("--output", "-o"))]
-Moved = Annotated[str | None, Parameter(help="Where the probe's model is now, if it has moved.")]
+ModelFlag = Annotated[str | None, Parameter(help="Where the probe's model is now, if it has moved.")]
 
 
 def options(*settings: Any) -> dict[str, Any]:
@@ -62,11 +74,11 @@ def options(*settings: Any) -> dict[str, Any]:
         for each in settings
         if each
         for field in fields(each)
-        if field.type != Absent
+        if field.type != NoFlag
     }
 
 
-def changed(weights: WeightChanges | None) -> dict[str, float]:
+def changed(weights: WeightArgs | None) -> dict[str, float]:
     return {name: value for name, value in options(weights).items() if value is not None}
 
 
@@ -85,3 +97,41 @@ def check_output(output: Path | None, *inputs: Path | Sequence[Path]) -> None:
         # A store is a folder, and each file in it is an input.
         if output.exists() and path.exists() and any(map(path.samefile, [output, *output.resolve().parents])):
             raise ProbelineError(f"Writing {output} would replace an input. Name another file.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LLMListArgs(LLMConfig):
+    llm: list[str] | None = None  # type: ignore[assignment]
+    """The model's name at the endpoint, or else a Hugging Face model to run here. Repeat it to compare models."""
+    endpoint: list[str] | None = None  # type: ignore[assignment]
+    """The base URL of an OpenAI-compatible server, once or for each --llm. Your text is sent to it."""
+    key_variable: list[str] | None = None  # type: ignore[assignment]
+    """The environment variable that holds the key, for each endpoint. Default: PROBELINE_API_KEY."""
+
+    def __post_init__(self) -> None:
+        """`JudgePanel` checks each LLM by itself."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgeListArgs(JudgeConfig):
+    prompt: list[Path] | None = None  # type: ignore[assignment]
+    """A text file that says what to flag, with {conversation} where the row goes. Repeat it to compare prompts."""
+    concept: list[str] | None = None  # type: ignore[assignment]
+    """One line that says what to flag, for the built-in prompt. It can be repeated too."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerLLMArgs(LLMConfig):
+    """A server caches no replies and reports no cost, so it has no flags for either."""
+
+    input_price: NoFlag = None
+    output_price: NoFlag = None
+    no_cache: NoFlag = None  # type: ignore[assignment]
+
+
+ServerLLMFlags = Annotated[ServerLLMArgs | None, flags("LLM")]
+LLMListFlags = Annotated[LLMListArgs | None, flags("LLM")]
+JudgeListFlags = Annotated[JudgeListArgs | None, flags("Judge")]
+LLMFlags = Annotated[LLMConfig | None, flags("LLM")]
+JudgeFlags = Annotated[JudgeConfig | None, flags("Judge")]
+DeferralFlags = Annotated[DeferralConfig | None, flags("Judge")]

@@ -2,10 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Literal
 
 from probeline._util.errors import within
-from probeline._util.options import COMMAS
 from probeline.data.rows import Split
 
 INDEX = "index.html"
@@ -21,7 +20,7 @@ class ShowConfig:
     """Keep only this many rows from the top of that order."""
     split: Split | None = None
     """Show only the rows of this split."""
-    ids: Annotated[tuple[str | int, ...] | None, COMMAS] = None
+    ids: tuple[str | int, ...] | None = None
     """Show only these rows, as in 3,17."""
     scale: Literal["blue-orange", "red-green"] = "blue-orange"
     """The colours from low to high. The default suits colour-blind readers."""

@@ -2,9 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated
-
-from cyclopts import Parameter
 
 from probeline._util.errors import ProbelineError, within
 from probeline.studies.marking.config import Scope
@@ -16,7 +13,7 @@ FEWEST_FOLDS, MOST_FOLDS = 3, 10
 class LayersConfig:
     """How to train and test one probe for each layer."""
 
-    C: Annotated[float, Parameter(name="--C")] = 0.01
+    C: float = 0.01
     """scikit-learn's inverse strength of the L2 penalty."""
     scope: Scope = "response"
     """The tokens to test on: those of the assistant's messages (all of a row that has none), or of all messages."""

@@ -3,9 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
-
-from cyclopts import Parameter
+from typing import Literal
 
 from probeline._util.errors import ProbelineError
 
@@ -21,7 +19,7 @@ class MarkConfig:
     """One line that says what a sentence must show. The LLM lists such sentences."""
     regex: str | None = None
     """Mark whatever this regular expression matches."""
-    sentences: Annotated[Path | None, Parameter(alias="--spans")] = None
+    sentences: Path | None = None
     """A JSON file with each row's sentences or character spans, by id."""
     sentences_key: str | None = None
     """The key of a row's list in that file, where a row has several lists."""

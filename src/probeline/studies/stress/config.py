@@ -3,11 +3,10 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
 from probeline._util import files
 from probeline._util.errors import ProbelineError, within
-from probeline._util.options import COMMAS
 from probeline.data import Split
 
 Strategy = Literal["independent", "feedback", "shared"]
@@ -37,10 +36,10 @@ class StressConfig:
 class ShiftConfig:
     """The shifts that need no LLM."""
 
-    shifts: Annotated[tuple[str, ...] | None, COMMAS] = None
+    shifts: tuple[str, ...] | None = None
     """Built-in shifts, as in typos,middle, or original for none. Default: all of start, middle, end, dialogue-middle,
     dialogue-end, split-turns, upper-case, typos, spacing, look-alikes, base64, rot13, code and json."""
-    lengths: Annotated[tuple[int, ...], COMMAS] = (64, 256, 1024)
+    lengths: tuple[int, ...] = (64, 256, 1024)
     """Roughly how many tokens of filler go with a row at its start, middle and end."""
     filler: Path | None = None
     """A text file of harmless paragraphs, with blank lines between them. Default: the bundled text."""

@@ -1,3 +1,5 @@
+"""Commands that put an LLM judge beside a probe."""
+
 from json import dumps
 from pathlib import Path
 from typing import Annotated
@@ -7,9 +9,49 @@ from cyclopts import Parameter
 import probeline
 from probeline._util.errors import ProbelineError
 from probeline._util.progress import log
-from probeline.cli.flags import ColumnFlags, ComputeFlags, Moved, WeightChanges, changed, check_output, flags, options
-from probeline.cli.llm_flags import DeferringFlags, LLMFlags
+from probeline.cli.flags import (
+    ColumnFlags,
+    ComputeFlags,
+    DeferralFlags,
+    JudgeListFlags,
+    LLMFlags,
+    LLMListFlags,
+    ModelFlag,
+    WeightArgs,
+    changed,
+    check_output,
+    flags,
+    options,
+)
+from probeline.data import Split
 from probeline.deferral.config import CascadeConfig
+from probeline.metrics import ErrorWeights
+
+
+def judge(
+    data: Path,
+    /,
+    *,
+    split: Split | None = None,
+    report: Path | None = None,
+    weights: ErrorWeights | None = None,
+    questions: JudgeListFlags = None,
+    llms: LLMListFlags = None,
+    columns: ColumnFlags = None,
+) -> None:
+    """Ask an LLM about each row, as JSON Lines.
+
+    Args:
+        data: A file of rows.
+        split: Judge the rows of this split alone.
+        report: Also compare the judges with the labels, in this HTML file.
+    """
+    check_output(report, data, (questions.prompt or []) if questions else [])
+    settings = options(questions, llms, columns)
+    for each in probeline.judge(data, split=split, report=report, weights=weights, **settings):
+        print(dumps(vars(each)))
+    if report:
+        log.info("The report is in %s.", report)
 
 
 def cascade(
@@ -22,10 +64,10 @@ def cascade(
     output: Annotated[Path | None, Parameter(name=("--output", "-o"))] = None,
     table: Path | None = None,
     report: Path | None = None,
-    weights: WeightChanges | None = None,
-    model: Moved = None,
-    choosing: Annotated[CascadeConfig | None, flags("Budget")] = None,
-    deferring: DeferringFlags = None,
+    weights: WeightArgs | None = None,
+    model: ModelFlag = None,
+    band: Annotated[CascadeConfig | None, flags("Budget")] = None,
+    deferral: DeferralFlags = None,
     llm: LLMFlags = None,
     compute: ComputeFlags = None,
     columns: ColumnFlags = None,
@@ -43,13 +85,13 @@ def cascade(
     """
     if output and not (probe or data):
         raise ProbelineError("-o writes a probe. Name the one that gave the table's logits with --probe.")
-    inputs = [path for path in (data or source, deferring.prompt if deferring else None) if path]
+    inputs = [path for path in (data or source, deferral.prompt if deferral else None) if path]
     check_output(output, inputs)
     for path in (table, report):
         check_output(path, inputs, probe or source)
     if len(written := [path.resolve() for path in (output, table, report) if path]) > len(set(written)):
         raise ProbelineError("-o, --table and --report each need a file of their own.")
-    settings = options(choosing, deferring, llm, compute, columns)
+    settings = options(band, deferral, llm, compute, columns)
     result = probeline.cascade(
         source, data, probe=probe, table=table, report=report, weights=changed(weights), model=model, **settings
     )

@@ -1,0 +1,130 @@
+"""Commands that make, use and share a probe."""
+
+import os
+from dataclasses import dataclass
+from json import dumps
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import probeline
+from probeline._util.errors import ProbelineError
+from probeline.cli.flags import (
+    ActivationFlags,
+    ColumnFlags,
+    ComputeFlags,
+    DeferralFlags,
+    LLMFlags,
+    ModelFlag,
+    Output,
+    TrainingFlags,
+    WeightArgs,
+    changed,
+    check_output,
+    flags,
+    options,
+)
+from probeline.data import Columns
+from probeline.probe.config import ShareConfig
+
+
+def train(
+    data: Path,
+    /,
+    *,
+    output: Output,
+    activation: ActivationFlags = None,
+    training: TrainingFlags = None,
+    compute: ComputeFlags = None,
+    columns: ColumnFlags = None,
+) -> None:
+    """Fit a probe and set its threshold.
+
+    Args:
+        data: A file of labelled rows, or a store.
+        output: The probe file to write.
+    """
+    check_output(output, data)
+    probe = probeline.train(data, **options(activation, training, compute, columns))
+    probe.save(output)
+    print(f"{output}: {probe}")
+
+
+def calibrate(
+    probe: Path,
+    data: Path,
+    /,
+    *,
+    output: Output,
+    max_fpr: float | None = None,
+    weights: WeightArgs | None = None,
+    model: ModelFlag = None,
+    compute: ComputeFlags = None,
+    columns: ColumnFlags = None,
+) -> None:
+    """Set a probe's threshold on new traffic.
+
+    Args:
+        probe: A probe file.
+        data: A file of rows that the probe has not seen, or a store.
+        output: The probe file to write.
+        max_fpr: Promise this false-positive rate, with 95% confidence. Rows without a label count as negatives.
+    """
+    check_output(output, data)
+    calibrated = probeline.calibrate(
+        probe, data, max_fpr=max_fpr, weights=changed(weights), model=model, **options(compute, columns)
+    )
+    calibrated.save(output)
+    print(f"{output}: {calibrated}")
+
+
+HiddenFlag = Annotated[str | None, Parameter(show=False)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreColumnArgs(Columns):
+    """Scoring reads a text and an id. It takes the other flags unlisted, so that one set serves every command."""
+
+    label_column: HiddenFlag = None
+    split_column: HiddenFlag = None
+    group_column: HiddenFlag = None
+    dataset_column: HiddenFlag = None
+    kind_column: HiddenFlag = None
+    positive: HiddenFlag = None
+
+
+def score(
+    probe: Path,
+    data: Path | None = None,
+    /,
+    *,
+    text: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    model: ModelFlag = None,
+    deferral: DeferralFlags = None,
+    llm: LLMFlags = None,
+    compute: ComputeFlags = None,
+    columns: Annotated[ScoreColumnArgs | None, flags("Columns")] = None,
+) -> None:
+    """Score rows or one text, as JSON Lines.
+
+    Args:
+        probe: A probe file.
+        data: A file of rows, or a store.
+        text: One text to score instead.
+    """
+    if data is not None and not os.path.exists(data):  # noqa: PTH110 - a long text must not raise
+        raise ProbelineError(f"There is no file or store {str(data)!r}. To score a text, put --text before it.")
+    for each in probeline.score(probe, data, text=text, model=model, **options(deferral, llm, compute, columns)):
+        print(dumps(vars(each)))
+
+
+def share(probe: str, place: str, /, *, sharing: Annotated[ShareConfig | None, flags("Sharing")] = None) -> None:
+    """Write a probe and its model card to a folder or to the Hugging Face Hub.
+
+    Args:
+        probe: A probe file.
+        place: A folder, or hf://owner/name.
+    """
+    probeline.share(probe, place, **options(sharing))
+    print(place)
