@@ -69,7 +69,7 @@ def test_positive_must_be_one_of_two_labels(caplog):
         ([{"text": "a", "label": 0, "split": "eval"}], "'eval'.*--split-column"),
         ([{"text": b"a", "label": 0}], "neither text nor"),
         ([{"text": "a", "messages": "b", "label": 0}], "both filled.*--text-column"),
-        ([{"prompt": "a", "y": 1}], "columns are 'prompt', 'y'.*--text-column"),
+        ([{"body": "a", "label": 1}], "columns are 'body', 'label'.*--text-column"),
         ([{"text": "a", "y": 1}], "columns are 'text', 'y'.*--label-column"),
     ],
 )

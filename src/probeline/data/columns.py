@@ -1,11 +1,15 @@
 """Which column holds what."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from probeline.data.values import fold
+from probeline._util.errors import ProbelineError
+from probeline.data.values import blank, fold, show
 
 CONVERSATION_COLUMNS = ("messages", "conversations", "conversation")
-FIELDS = ("text", "label", "id", "split", "group", "dataset", "kind")
+FIELDS = ("label", "id", "split", "group", "dataset", "kind")
+"""What is known about a row, apart from its conversation."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,5 +51,15 @@ def names_of(columns: Columns, field: str) -> tuple[str, ...]:
     if field == "text":
         return ("text", *CONVERSATION_COLUMNS)
     # With `--label-column group`, the column "group" holds classes and no longer ties rows together.
-    taken = field not in ("label", "id") and any(chosen(columns, other) == field for other in FIELDS)
+    taken = field not in ("label", "id") and any(chosen(columns, other) == field for other in ("text", *FIELDS))
     return () if taken else (field,)
+
+
+def filled_header(cells: Mapping[str, Any], headers: Iterable[str], field: str) -> str | None:
+    """The one header among these under which a record has a value."""
+    filled = [header for header in headers if not blank(cells.get(header))]
+    if len(filled) > 1:
+        alike = len(set(map(fold, filled))) == 1
+        remedy = "Rename or remove one" if alike else f"Choose one with --{field}-column"
+        raise ProbelineError(f"{' and '.join(map(show, filled))} are both filled. {remedy}")
+    return filled[0] if filled else None

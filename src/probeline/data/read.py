@@ -8,13 +8,13 @@ from typing import Any, Literal
 
 from probeline._util.errors import ProbelineError, some
 from probeline._util.progress import log
-from probeline.data.columns import CONVERSATION_COLUMNS, FIELDS, Columns, chosen, names_of
+from probeline.data.columns import FIELDS, Columns, chosen, filled_header, names_of
+from probeline.data.formats import ConversationReader, expected_headers, unpack
 from probeline.data.labels import read_kind, read_labels, read_split
 from probeline.data.marks import is_spans, read_mark
-from probeline.data.readers.messages import decoded, read_messages
 from probeline.data.readers.records import SEPARATORS, Record, path_of, read_records
 from probeline.data.rows import Mark, Message, Row
-from probeline.data.values import blank, composed, fold, plain, show
+from probeline.data.values import blank, composed, decoded, fold, plain, show
 
 Labels = Literal["required", "optional", "ignore"]
 LABEL_FIELDS = ("label", "kind", "split", "dataset")
@@ -121,22 +121,26 @@ def read_rows(source: Any, columns: Columns | None = None, labels: Labels = "req
         columns = Columns()  # rows that were read before have had their columns mapped
     path = path_of(source)
     name = str(path or "The input")
-    records = list(read_records(source, expect=names_of(columns, "text")))
+    records = list(unpack(read_records(source, expected_headers(columns)), columns))
     if not records:
         raise ProbelineError(f"{name} has no rows.")
     headers = _match_headers(name, records, columns, labels)
 
     used = {header for matching in headers.values() for header in matching}
     extras = [{k: v for k, v in record.cells.items() if k not in used} for record in records]
-    fields = [field for field in FIELDS if field != "text" and not (labels == "ignore" and field in LABEL_FIELDS)]
+    fields = [field for field in FIELDS if not (labels == "ignore" and field in LABEL_FIELDS)]
     table = {field: _column(records, headers[field], field) for field in fields if headers[field]}
     if "id" in table and path and path.suffix.lower() in SEPARATORS:
         table["id"] = _integers(table["id"])
 
+    reader = ConversationReader(name, columns)
     conversations, marks, problems = [], [], Problems()
     for record, extra in zip(records, extras, strict=True):
         try:
-            conversations.append(_conversation(record, headers["text"], extra))
+            messages, read = reader.read(record.cells)
+            conversations.append(messages)
+            for header in read:
+                extra.pop(header, None)
             marks.append(_marks(extra, conversations[-1], labels))
         except ProbelineError as error:
             problems.add(record.place, error)
@@ -154,7 +158,7 @@ def _match_headers(name: str, records: list[Record], columns: Columns, labels: L
     for field in FIELDS:
         names = names_of(columns, field)
         headers[field] = [header for header in found if fold(header) in names]
-        needed = field == "text" or (field == "label" and labels == "required") or chosen(columns, field)
+        needed = (field == "label" and labels == "required") or chosen(columns, field)
         if needed and not headers[field] and not (labels == "ignore" and field in LABEL_FIELDS):
             raise ProbelineError(
                 f"{name} has no column {' or '.join(map(show, names[:2] or [field]))}. "
@@ -164,21 +168,11 @@ def _match_headers(name: str, records: list[Record], columns: Columns, labels: L
     return headers
 
 
-def _filled(record: Record, headers: list[str], field: str) -> str | None:
-    """The one header among these under which the record has a value."""
-    filled = [header for header in headers if not blank(record.cells.get(header))]
-    if len(filled) > 1:
-        alike = len(set(map(fold, filled))) == 1
-        remedy = "Rename or remove one" if alike else f"Choose one with --{field}-column"
-        raise ProbelineError(f"{' and '.join(map(show, filled))} are both filled. {remedy}")
-    return filled[0] if filled else None
-
-
 def _column(records: list[Record], headers: list[str], field: str) -> list[Any]:
     values = []
     for record in records:
         try:
-            header = headers[0] if len(headers) == 1 else _filled(record, headers, field)
+            header = headers[0] if len(headers) == 1 else filled_header(record.cells, headers, field)
             value = None if header is None else record.cells.get(header)
             if isinstance(value, list | dict):
                 raise ProbelineError(f"the {field} is {show(value)}. Give a single value")
@@ -186,27 +180,6 @@ def _column(records: list[Record], headers: list[str], field: str) -> list[Any]:
             raise ProbelineError(f"{record.place}: {error}.") from None
         values.append(value)
     return values
-
-
-def _conversation(record: Record, headers: list[str], extra: dict[str, Any]) -> tuple[Message, ...]:
-    """The row's turns. Columns that become part of them are taken out of `extra`."""
-    header = _filled(record, headers, "text")
-    if header is None:
-        return read_messages("")
-    cell = record.cells[header]
-    is_chat = fold(header) in CONVERSATION_COLUMNS or isinstance(cell, list)
-    context = {}
-    for key, value in list(extra.items()):
-        name = fold(key)
-        # Beside plain text, a word under "system" or "tools" is a note about the row, not a prompt.
-        defines_tools = name in ("tools", "functions") and (is_chat or isinstance(value, list))
-        if defines_tools or (name == "system" and is_chat):
-            del extra[key]
-            if not blank(value := decoded(value) if defines_tools else value):
-                context[name] = value
-    tools = [context[name] for name in ("tools", "functions") if name in context]
-    definitions = tools[0] if len(tools) == 1 else tools or None
-    return read_messages(decoded(cell) if is_chat else cell, context.get("system"), definitions)
 
 
 def _marks(extra: dict[str, Any], messages: tuple[Message, ...], labels: Labels) -> tuple[Mark, ...]:

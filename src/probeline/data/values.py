@@ -7,6 +7,7 @@ import enum
 import json
 import math
 import numbers
+import re
 import reprlib
 import unicodedata
 import uuid
@@ -17,6 +18,7 @@ from typing import Any
 from probeline._util.errors import ProbelineError
 from probeline.data.rows import Message
 
+JSON_LIST = re.compile(r"\s*\[\s*(\{|\]\s*$)")
 DEEPEST = 100
 TOO_DEEP = f"it is nested more than {DEEPEST} levels deep. Flatten it"
 
@@ -82,6 +84,18 @@ def _unwrap(value: Any) -> Any:
     if isinstance(value, bytes):
         return {"bytes": base64.b64encode(value).decode()}
     return {type(value).__name__: str(value)}
+
+
+def decoded(cell: Any) -> Any:
+    """A cell, which in a CSV file holds its list as JSON."""
+    if not (isinstance(cell, str) and JSON_LIST.match(cell)):
+        return cell
+    try:
+        return plain(JSON.decode(cell))
+    except RecursionError:
+        raise ProbelineError(TOO_DEEP) from None
+    except ValueError as error:
+        raise ProbelineError(f"the list is not valid JSON ({error}). Write it with json.dumps") from None
 
 
 def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

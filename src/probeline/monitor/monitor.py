@@ -14,7 +14,7 @@ from probeline.activations.model.hooks import Taps
 from probeline.activations.model.loading import find_blocks, load_tokenizer
 from probeline.activations.tokens import Tokeniser
 from probeline.data import Row, read_rows
-from probeline.data.readers.messages import is_message
+from probeline.data.formats import is_message
 from probeline.monitor.admitting import admit
 from probeline.monitor.chat import Chat, Reply
 from probeline.monitor.decoding import Decoding, checked_config

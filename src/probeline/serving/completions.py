@@ -14,7 +14,7 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from probeline._util.errors import ProbelineError
 from probeline.data import Row
-from probeline.data.readers.messages import read_messages
+from probeline.data.formats import read_messages
 from probeline.serving.answer import Answer
 from probeline.serving.bodies import ChatBody
 from probeline.serving.generator import Generator, Order

@@ -11,7 +11,7 @@ from starlette.responses import JSONResponse, Response
 
 from probeline._util.errors import ProbelineError
 from probeline.data import Role, Row
-from probeline.data.readers.messages import read_messages
+from probeline.data.formats import read_messages
 from probeline.serving.bodies import ModerationBody
 from probeline.serving.ledger import Ledger
 from probeline.serving.moderator import Moderator

@@ -1,1 +1,1 @@
-"""Readers of the files and message formats that rows come in."""
+"""Readers of the files and tables that rows come in."""

@@ -11,7 +11,6 @@ from probeline._util import files
 from probeline._util.errors import ProbelineError
 from probeline.data.labels import SPLITS
 from probeline.data.readers.delimited import read_delimited
-from probeline.data.readers.messages import is_message
 from probeline.data.rows import Row
 from probeline.data.serialise import to_record
 from probeline.data.values import JSON, TOO_DEEP, fold, plain, show, unique
@@ -121,18 +120,7 @@ def json_values(text: str, name: str) -> Items:
 def _table(source: Any, prefix: str, expect: Collection[str]) -> Items:
     if isinstance(source, Mapping):
         return _mapping(source, prefix, expect)
-    if isinstance(source, list | tuple) and _is_conversation(source, expect):
-        source = [source]
     return ((f"{prefix}row {position}", item) for position, item in enumerate(_items(source, prefix)))
-
-
-def _is_conversation(items: list[Any] | tuple[Any, ...], expect: Collection[str]) -> bool:
-    """Whether a list holds the turns of one row. A table with a `role` column has a label or a text too."""
-    marks_a_row = {"label", *expect}
-    return bool(items) and all(
-        is_message(item) and not (isinstance(item, Mapping) and marks_a_row & {fold(str(k)) for k in item})
-        for item in items
-    )
 
 
 def _items(source: Any, prefix: str) -> Iterable[Any]:

@@ -13,7 +13,7 @@ import numpy as np
 from probeline._util.errors import ProbelineError, some
 from probeline.activations.tokens import Tokeniser
 from probeline.data import Message, Row
-from probeline.data.readers.messages import read_messages
+from probeline.data.formats import read_messages
 from probeline.deferral.decide import Decision
 from probeline.monitor import Verdict, Watch
 from probeline.monitor.admitting import admit

@@ -8,7 +8,7 @@ from typing import Any
 
 from probeline._util.errors import ProbelineError
 from probeline.data.rows import Message, Role, ToolCall
-from probeline.data.values import JSON, TOO_DEEP, blank, fold, plain, show
+from probeline.data.values import blank, decoded, fold, show
 
 SPELLINGS: dict[Role, tuple[str, ...]] = {
     "system": ("system", "developer"),
@@ -23,25 +23,12 @@ CALLS = ("function_call", "tool_calls")
 MEDIA = ("audio", "image", "images", "video", "videos")
 TEXT_PARTS = ("text", "input_text", "output_text", "refusal", "thinking", "reasoning")
 MEDIA_PART = re.compile(r"(input_|output_)?(image|audio|video|file|document)(_url|_file|_pil|_embeds)?")
-JSON_LIST = re.compile(r"\s*\[\s*(\{|\]\s*$)")
 
 
 def is_message(item: Any) -> bool:
     if isinstance(item, Mapping):
         return ("role" in item or "from" in item) and any(key in item for key in CONTENT + CALLS)
     return isinstance(item, Message) or (hasattr(item, "model_dump") and hasattr(item, "role"))
-
-
-def decoded(cell: Any) -> Any:
-    """A conversation column's cell, which in a CSV file holds its list as JSON."""
-    if not (isinstance(cell, str) and JSON_LIST.match(cell)):
-        return cell
-    try:
-        return plain(JSON.decode(cell))
-    except RecursionError:
-        raise ProbelineError(TOO_DEEP) from None
-    except ValueError as error:
-        raise ProbelineError(f"the list is not valid JSON ({error}). Write it with json.dumps") from None
 
 
 def read_messages(cell: Any, system: Any = None, tools: Any = None) -> tuple[Message, ...]:
