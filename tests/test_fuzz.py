@@ -16,7 +16,7 @@ import probeline
 from probeline import Probe, ProbelineError, Store
 from probeline.data import read_rows
 from probeline.llm.judge import read_verdict
-from probeline.llm.remote import _read as read_reply
+from probeline.llm.remote import parse_completion
 from tests.llm.scripted import completion
 
 FOLDER = Path(__file__).parent / "formats" / "version-1"
@@ -153,6 +153,6 @@ ANSWERS = ["yes", "It names one.\n**Answer:** yes", "<think>\nno\n</think>\nyes"
 @fuzz
 @given(st.one_of([spoiled(completion(text, top={"yes": -0.1, "no": -2.5})) for text in ANSWERS]))
 def test_a_damaged_yes_never_clears_a_row(body):
-    verdict = read_verdict(read_reply(body))
+    verdict = read_verdict(parse_completion(body))
     assert (verdict.flagged, bool(verdict.reason)) in ((1, False), (None, True))
     assert verdict.probability is None or 0 <= verdict.probability <= 1

@@ -61,19 +61,24 @@ def ladder_of(problem):
 @quick
 @given(problems())
 def test_the_frontier_is_the_hull_of_all_bands_and_each_point_is_reached(problem):
-    ladder = ladder_of(problem)
-    cuts = frontier.frontier(ladder)
-    reached = [outcome(problem, *ladder.bounds(*each)) for each in cuts]
+    sorted_costs = ladder_of(problem)
+    cuts = frontier.lower_hull(sorted_costs)
+    reached = [outcome(problem, *sorted_costs.bounds(*each)) for each in cuts]
     expected = lower_hull((int(deferred.sum()), error) for deferred, error in every_band(problem))
     assert [(deferred.sum(), error) for deferred, error in reached] == expected
-    assert [2003 * ladder.error(*each) for each in cuts] == pytest.approx([error for _, error in expected], abs=1e-9)
+    assert [2003 * sorted_costs.error(*each) for each in cuts] == pytest.approx(
+        [error for _, error in expected], abs=1e-9
+    )
 
 
 @quick
 @given(problems(), st.integers(0, 12))
 def test_a_budget_buys_the_best_band_of_all(problem, budget):
-    ladder, prices = ladder_of(problem), ~problem[1] * (1 + np.arange(len(problem[1])) % 3)
-    deferred, error = outcome(problem, *ladder.bounds(*frontier.within(ladder, ladder.running(prices / 7), budget / 7)))
+    sorted_costs, prices = ladder_of(problem), ~problem[1] * (1 + np.arange(len(problem[1])) % 3)
+    deferred, error = outcome(
+        problem,
+        *sorted_costs.bounds(*frontier.best_within_budget(sorted_costs, sorted_costs.running(prices / 7), budget / 7)),
+    )
     assert prices @ deferred <= budget
     assert (error, deferred.sum()) == min((e, rows.sum()) for rows, e in every_band(problem) if prices @ rows <= budget)
 
@@ -82,7 +87,7 @@ def test_the_symmetric_sweep_keeps_its_ends_and_its_best_band():
     rng = np.random.default_rng(0)
     labels = rng.random(300) < 0.5
     problem = rng.normal(2 * labels), labels, labels ^ (rng.random(300) < 0.1), np.ones(300, dtype=int)
-    widths = frontier.symmetric(ladder_of(problem), 1.0)
+    widths = frontier.symmetric_widths(ladder_of(problem), 1.0)
     errors = [outcome(problem, 1 - width, 1 + width)[1] for width in widths]
     every = [outcome(problem, 1 - width, 1 + width)[1] for width in np.abs(problem[0] - 1) + 1e-9]
     assert (widths[0], widths[-1], min(errors)) == (0, np.inf, min(every)) and len(widths) <= frontier.BAND_POINTS + 1
@@ -90,6 +95,6 @@ def test_the_symmetric_sweep_keeps_its_ends_and_its_best_band():
 
 @pytest.mark.parametrize("logits", [[1, np.nextafter(1, 2), 2], [-1e300, 0, 1e300]])
 def test_bounds_part_logits_that_are_adjacent_or_huge(logits):
-    ladder = SortedCosts(np.array(logits), np.ones(3, bool), np.ones(3, bool), np.ones(3) / 3)
+    sorted_costs = SortedCosts(np.array(logits), np.ones(3, bool), np.ones(3, bool), np.ones(3) / 3)
     for cuts in combinations_with_replacement(range(4), 2):
-        assert ladder.cuts(*ladder.bounds(*cuts)) == cuts
+        assert sorted_costs.cuts(*sorted_costs.bounds(*cuts)) == cuts

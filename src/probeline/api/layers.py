@@ -48,5 +48,7 @@ def layers(data: Data, output: files.PathLike | None = None, **options: Unpack[L
             store = given.stored(plan.rows, source, compute, mapper)
         result = sweep(store, plan, settings, compute.device)
     if output is not None:
-        result.save(output)
+        from probeline.report.layers import write_layers
+
+        write_layers(result, output)
     return result

@@ -1,4 +1,4 @@
-"""What rows cost, counted on traffic and not on the mix that happened to be labelled."""
+"""The cost of the probe and the judge, weighted by expected traffic and not by the labelled mix of kinds."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -35,20 +35,20 @@ class Prices:
     probe_token: float = 0
 
     @classmethod
-    def of(cls, choosing: CascadeConfig, llm: LLMConfig, probe_parameters: int = 0) -> "Prices":
+    def of(cls, config: CascadeConfig, llm: LLMConfig, probe_parameters: int = 0) -> "Prices":
         """The probe pays for its own weights alone: it reads activations that the model computes anyway."""
-        priced = llm.cost(0, 0) is not None or choosing.call_price is not None
-        if (size := choosing.judge_parameters) is not None:
+        priced = llm.cost(0, 0) is not None or config.call_price is not None
+        if (size := config.judge_parameters) is not None:
             if priced:
                 raise ProbelineError("Count cost either by prices or by --judge-parameters, not both.")
             return cls("FLOPs", 0, 2 * size, 2 * size, 2 * probe_parameters)
         if priced:
-            return cls("price", choosing.call_price or 0, llm.cost(1, 0) or 0, llm.cost(0, 1) or 0)
-        if choosing.max_cost is not None:
+            return cls("price", config.call_price or 0, llm.cost(1, 0) or 0, llm.cost(0, 1) or 0)
+        if config.max_cost is not None:
             raise ProbelineError("--max-cost needs --input-price, --call-price or --judge-parameters.")
         return cls("calls", 1)
 
-    def judging(self, scores: ScoresTable) -> np.ndarray:
+    def judge_costs(self, scores: ScoresTable) -> np.ndarray:
         """What the judge costs on each row."""
         if (self.input_token or self.output_token) and not scores.input_tokens.any():
             raise ProbelineError(

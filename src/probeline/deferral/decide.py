@@ -34,17 +34,17 @@ class Decision:
     judge_probability: float | None = None
 
 
-def judge_for(policy: "Policy | None", llm: LLMConfig, judging: JudgeConfig) -> Judge | None:
+def judge_for(policy: "Policy | None", llm: LLMConfig, config: JudgeConfig) -> Judge | None:
     """The judge for a probe's policy. There is none unless the user names an LLM or an endpoint."""
     if policy is None:
-        if llm.named or judging.prompt or judging.concept:
+        if llm.named or config.prompt or config.concept:
             raise ProbelineError("This probe has no cascade policy, so it would ask no judge. Add one with cascade.")
         return None
     if not llm.named:
         if policy.low is None or policy.low != policy.high:
             log.warning("This probe defers to a judge, but none is named. Name one with --endpoint or --llm.")
         return None
-    question = judging.question(policy.question)
+    question = config.question(policy.question)
     llm = replace(llm, llm=llm.llm or policy.llm)
     if policy.llm not in (None, llm.llm) or policy.question not in (None, question):
         log.warning("The band was fitted with another judge or prompt, so its measured error may not hold.")

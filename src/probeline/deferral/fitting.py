@@ -1,4 +1,4 @@
-"""From a scores table to a cascade. Validation rows choose, and test rows only measure."""
+"""Fitting a cascade's band on the validation rows of a scores table, and measuring it on the test rows."""
 
 import math
 from collections.abc import Iterator
@@ -40,7 +40,7 @@ class BandEvaluator:
         self.scores, self.costs = scores, costs
         self.judged = np.where(scores.verdicts == NO_VERDICT, scores.logits >= fallback, scores.verdicts == 1)
         self.sorted_costs = SortedCosts(scores.logits, scores.labels, self.judged, costs)
-        shares, judge_prices = traffic_shares(scores, prevalence), prices.judging(scores)
+        shares, judge_prices = traffic_shares(scores, prevalence), prices.judge_costs(scores)
         self.traffic = None if shares is None else self.sorted_costs.running(shares)
         self.spent = None if shares is None else self.sorted_costs.running(PER_ROWS * shares * judge_prices)
         self.probe_cost = 0.0 if shares is None else float(PER_ROWS * prices.probe_token * shares @ scores.tokens)
@@ -60,8 +60,8 @@ class BandEvaluator:
             low, high = intervals.get(band) or metrics.cascade_interval(error, deferred, *parts)
             traffic = cost = None
             if self.traffic is not None and self.spent is not None:
-                traffic = _tidy(self.traffic[j] - self.traffic[i])
-                cost = _tidy(self.spent[j] - self.spent[i] + (0 if band == EVERYTHING else self.probe_cost))
+                traffic = _rounded(self.traffic[j] - self.traffic[i])
+                cost = _rounded(self.spent[j] - self.spent[i] + (0 if band == EVERYTHING else self.probe_cost))
             interval = Interval(min(low, error), max(high, error))
             found.append(BandResult(deferred=deferred, error=error, interval=interval, traffic=traffic, cost=cost))
         return found
@@ -83,15 +83,15 @@ class BandEvaluator:
         return metrics.group_intervals(losses, self.costs, strata, groups, lowest)
 
 
-def _tidy(total: float) -> float:
-    """Without the last digits of a long sum, which would show a band that meets its budget as just over it."""
+def _rounded(total: float) -> float:
+    """Round a long sum, whose last digits could show a band that meets its budget as just over it."""
     return float(f"{total:.10g}")
 
 
 def fit(
     scores: ScoresTable,
     weights: ErrorWeights,
-    choosing: CascadeConfig,
+    config: CascadeConfig,
     prices: Prices,
     threshold: float | None = None,
     no_verdict: NoVerdict = "flag",
@@ -103,16 +103,16 @@ def fit(
     costs = error_costs(rows, weights)
     if threshold is None:
         threshold = metrics.best_threshold(rows.logits, rows.labels, costs)[0]
-    terms = (-np.inf if no_verdict == "flag" else threshold), prices, choosing.prevalence
+    terms = (-np.inf if no_verdict == "flag" else threshold), prices, config.prevalence
     validation = BandEvaluator(rows, costs, *terms)
     test = BandEvaluator(held, error_costs(held, weights), *terms) if len(held) else None
 
     alone, sorted_costs = (threshold, threshold), validation.sorted_costs
-    hull = [sorted_costs.bounds(*cuts) for cuts in frontier.frontier(sorted_costs)]
+    hull = [sorted_costs.bounds(*cuts) for cuts in frontier.lower_hull(sorted_costs)]
     if validation.error(alone) <= validation.error(hull[0]) + ROUNDING and threshold not in sorted_costs.levels:
         hull[0] = alone
-    chosen, why_not = _choose(validation, hull, choosing)
-    widths = frontier.symmetric(sorted_costs, threshold).tolist()
+    chosen, why_not = _choose_band(validation, hull, config)
+    widths = frontier.symmetric_widths(sorted_costs, threshold).tolist()
     bands = [chosen, alone, EVERYTHING, *hull, *((threshold - width, threshold + width) for width in widths)]
     tested = test.figures(bands, alone, chosen) if test else [None] * len(bands)
     points = tuple(
@@ -132,7 +132,7 @@ def fit(
         versus_probe=versus,
         threshold=threshold,
         no_verdict=no_verdict,
-        prevalence=choosing.prevalence,
+        prevalence=config.prevalence,
         cost_unit=prices.unit,
         rows={"validation": len(rows), "test": len(held)},
         weights=weights,
@@ -140,36 +140,36 @@ def fit(
     )
 
 
-def _choose(validation: BandEvaluator, hull: list[Band], choosing: CascadeConfig) -> tuple[Band, str | None]:
+def _choose_band(validation: BandEvaluator, hull: list[Band], config: CascadeConfig) -> tuple[Band, str | None]:
     """The band, and if it defers nothing, why."""
     errors = np.array([validation.error(band) for band in hull])
     best = int(np.argmax(errors <= errors.min() + ROUNDING))
-    limit = _limit(validation, choosing)
+    limit = _spending_limit(validation, config)
     if not best:
         return hull[0], "The judge adds nothing: no band lowers the validation error"
-    # Among so many bands, even a tossed coin is right in one, and would be chosen for it.
+    # With this many candidate bands, even random verdicts lower the error in one of them.
     if not _beats_chance(validation.judged, validation.scores.labels):
         return hull[0], "The judge adds nothing: on the validation rows its verdicts are no better than chance"
     if limit is None:
         return hull[best], None
-    i, j = frontier.within(validation.sorted_costs, *limit)
+    i, j = frontier.best_within_budget(validation.sorted_costs, *limit)
     # A band between the benign rows costs nothing on them, and would on new traffic.
     if i == j or not limit[1] or validation.sorted_costs.error(i, j) >= errors[0] - ROUNDING:
         return hull[0], "No band within the budget lowers the validation error"
     return validation.sorted_costs.bounds(i, j), None
 
 
-def _limit(validation: BandEvaluator, choosing: CascadeConfig) -> tuple[np.ndarray, float] | None:
+def _spending_limit(validation: BandEvaluator, config: CascadeConfig) -> tuple[np.ndarray, float] | None:
     """What deferring spends up to each cut, and how much it may."""
-    if choosing.budget is None and choosing.max_cost is None:
+    if config.budget is None and config.max_cost is None:
         return None
     if validation.traffic is None or validation.spent is None:
         raise ProbelineError("A budget is counted on benign rows, and the validation split has none. Add some.")
-    if choosing.max_cost is None:
-        return validation.traffic, choosing.budget or 0
-    if choosing.max_cost < validation.probe_cost:
+    if config.max_cost is None:
+        return validation.traffic, config.budget or 0
+    if config.max_cost < validation.probe_cost:
         raise ProbelineError(f"The probe alone costs {validation.probe_cost:.3g} on 1,000 rows. Raise --max-cost.")
-    return validation.spent, choosing.max_cost - validation.probe_cost
+    return validation.spent, config.max_cost - validation.probe_cost
 
 
 def _beats_chance(judged: np.ndarray, labels: np.ndarray) -> bool:

@@ -6,12 +6,16 @@ from probeline.metrics.thresholds import ROUNDING
 
 Cuts = tuple[int, int]
 TIE = 1e-10
-"""The error that deferring every row counts as, so that of equally good bands the narrowest wins."""
+"""A tiny penalty on the share of rows deferred, so that of equally good bands the narrowest wins."""
 BAND_POINTS = 100
 
 
 class SortedCosts:
-    """The weighted error of the cuts `(i, j)` is `judge_error + cleared[i] + flagged[j]`."""
+    """Cumulative error costs over the sorted distinct logits.
+
+    The cuts `(i, j)` clear the `i` lowest logits, flag those from position `j`, and defer the rest. Their weighted
+    error is `judge_error + cleared[i] + flagged[j]`.
+    """
 
     def __init__(self, logits: np.ndarray, labels: np.ndarray, judged: np.ndarray, costs: np.ndarray) -> None:
         """`judged` says whether each row is flagged when deferred, and `costs` what misjudging it adds."""
@@ -50,21 +54,21 @@ class SortedCosts:
         return (middle, middle) if below < middle < above else (float(below), float(above))
 
 
-def best_cut(ladder: SortedCosts) -> Cuts:
+def best_cut(sorted_costs: SortedCosts) -> Cuts:
     """The lowest error with nothing deferred. Of equals, the cut in the widest gap."""
-    errors = ladder.cleared + ladder.flagged
-    widths = np.concatenate([[0], np.diff(ladder.levels), [0]])
+    errors = sorted_costs.cleared + sorted_costs.flagged
+    widths = np.concatenate([[0], np.diff(sorted_costs.levels), [0]])
     cut = int(np.argmax(np.where(errors <= errors.min() + ROUNDING, widths, -1)))
     return cut, cut
 
 
-def frontier(ladder: SortedCosts) -> list[Cuts]:
+def lower_hull(sorted_costs: SortedCosts) -> list[Cuts]:
     """The vertices of the lower convex hull of (rows deferred, error), from deferring nothing to everything.
 
     The slope between two known points is a price per call. The cheapest band at that price either lies below their
     chord, and is one more point, or shows that the chord is an edge.
     """
-    rows, cleared, flagged = ladder.rows, ladder.cleared, ladder.flagged
+    rows, cleared, flagged = sorted_costs.rows, sorted_costs.cleared, sorted_costs.flagged
     starts, ends = _corners(rows, cleared), _corners(rows, flagged)
     last_start = np.searchsorted(starts, ends, "right") - 1
     start_rows, start_errors, end_rows, end_errors = rows[starts], cleared[starts], rows[ends], flagged[ends]
@@ -81,7 +85,7 @@ def frontier(ladder: SortedCosts) -> list[Cuts]:
         (x0, y0), (x, y), (x1, y1) = map(point, (left, middle, right))
         return x0 < x < x1 and y < y0 + (y1 - y0) * (x - x0) / (x1 - x0) - ROUNDING
 
-    hull, pending = [best_cut(ladder)], [(0, len(ladder.levels))]
+    hull, pending = [best_cut(sorted_costs)], [(0, len(sorted_costs.levels))]
     while pending:
         (x0, y0), (x1, y1) = point(hull[-1]), point(pending[-1])
         found = cheapest((y0 - y1) / (x1 - x0))
@@ -101,10 +105,10 @@ def _corners(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.concatenate([[True], slopes[1:] > slopes[:-1], [True]]))
 
 
-def within(ladder: SortedCosts, spent: np.ndarray, budget: float) -> Cuts:
+def best_within_budget(sorted_costs: SortedCosts, spent: np.ndarray, budget: float) -> Cuts:
     """The lowest error of all bands with `spent[j] - spent[i] <= budget`, whether on the hull or not."""
-    share = TIE * ladder.rows / ladder.rows[-1]
-    below, ends = ladder.cleared - share, np.arange(len(spent))
+    share = TIE * sorted_costs.rows / sorted_costs.rows[-1]
+    below, ends = sorted_costs.cleared - share, np.arange(len(spent))
     firsts = np.minimum(np.searchsorted(spent, spent - budget * (1 + 1e-9)), ends)
     # The minimum over each window firsts[j]..j, from two overlapping runs whose length is a power of two.
     lengths, lowest, runs, length = ends - firsts + 1, np.empty(len(spent)), below, 1
@@ -112,15 +116,15 @@ def within(ladder: SortedCosts, spent: np.ndarray, budget: float) -> Cuts:
         fit = np.flatnonzero((lengths >= length) & (lengths < 2 * length))
         lowest[fit] = np.minimum(runs[firsts[fit]], runs[fit - length + 1])
         runs, length = np.minimum(runs[:-length], runs[length:]), 2 * length
-    j = int(np.argmin(lowest + ladder.flagged + share))
+    j = int(np.argmin(lowest + sorted_costs.flagged + share))
     return int(firsts[j] + np.argmin(below[firsts[j] : j + 1])), j
 
 
-def symmetric(ladder: SortedCosts, threshold: float) -> np.ndarray:
+def symmetric_widths(sorted_costs: SortedCosts, threshold: float) -> np.ndarray:
     """Half-widths of bands around the threshold: 0, infinity, the best one, and a spread of those between."""
-    distances = np.unique(np.abs(ladder.levels - threshold))
+    distances = np.unique(np.abs(sorted_costs.levels - threshold))
     widths = np.concatenate([[0], distances[:-1] / 2 + distances[1:] / 2, [np.inf]])
-    errors = ladder.error(*ladder.cuts(threshold - widths, threshold + widths))
+    errors = sorted_costs.error(*sorted_costs.cuts(threshold - widths, threshold + widths))
     best = int(np.argmax(errors <= errors.min() + ROUNDING))
     spread = np.geomspace(1, len(widths), BAND_POINTS).round() - 1 if len(widths) > BAND_POINTS else range(len(widths))
     return widths[np.union1d(spread, [best]).astype(int)]

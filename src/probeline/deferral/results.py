@@ -1,4 +1,4 @@
-"""What fitting a cascade found. Shares and errors are fractions, and intervals are 95%."""
+"""The result of fitting a cascade, and its text. Shares and errors are fractions, and intervals are 95%."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -7,12 +7,12 @@ import numpy as np
 
 from probeline.deferral.costs import Unit
 from probeline.evaluation.formatting import ABSENT, decimal, percent, percents, text_table, wrap
-from probeline.evaluation.results import Difference, plain
+from probeline.evaluation.results import Difference, as_json
 from probeline.llm.judge import NoVerdict
 from probeline.metrics import ErrorWeights, Interval
 from probeline.metrics.thresholds import ROUNDING
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # the probe package imports torch, which a scores table does not need
     from probeline.probe.probe import Probe
 
 MOST_LINES = 12
@@ -71,45 +71,42 @@ class Cascade:
 
     @property
     def worthwhile(self) -> tuple[FrontierPoint, ...]:
-        """The frontier down to its lowest error. Beyond that, more calls buy more mistakes."""
-        return self.frontier[: self.frontier.index(lowest(self.frontier)) + 1]
+        """The frontier down to its lowest error. Beyond that point, deferring more raises the error."""
+        return self.frontier[: self.frontier.index(_lowest_error(self.frontier)) + 1]
 
     def to_dict(self) -> dict[str, Any]:
-        return plain(self)
+        return as_json(self)
 
     def __str__(self) -> str:
+        tested, best = self.chosen.test is not None, self.worthwhile
+        header = ["deferred", "of traffic", "cost", "validation error", *(["test error"] if tested else [])]
+        methods = {**self.methods, "symmetric, any cost": _lowest_error(self.band)}
+        overview = [[name, *_cells(point), percents((point.test or point).interval)] for name, point in methods.items()]
+        shown = [best[at] for at in np.linspace(0, len(best) - 1, min(len(best), MOST_LINES)).round().astype(int)]
+        left_out = f" ({len(shown)} of {len(best)} points; --json has all)" if len(shown) < len(best) else ""
+        return "\n\n".join(
+            [
+                wrap(describe_policy(self)),
+                text_table(["method", *header, "95% interval"], overview),
+                wrap(f"The frontier, down to its lowest validation error{left_out}:"),
+                text_table(
+                    ["low", "high", *header], [[decimal(p.low), decimal(p.high), *_cells(p)] for p in shown], words=0
+                ),
+                wrap(
+                    f"Deferred is the share of the {self.rows['validation']:,} validation rows. {describe_costs(self)}"
+                ),
+                *(wrap(f"Note: {note}") for note in self.notes),
+            ]
+        )
 
-        return render(self)
 
-
-def lowest(points: tuple[FrontierPoint, ...]) -> FrontierPoint:
+def _lowest_error(points: tuple[FrontierPoint, ...]) -> FrontierPoint:
     """The first point with the lowest validation error."""
     least = min(point.error for point in points)
     return next(point for point in points if point.error <= least + ROUNDING)
 
 
-def render(cascade: Cascade) -> str:
-    tested, best = cascade.chosen.test is not None, cascade.worthwhile
-    header = ["deferred", "of traffic", "cost", "validation error", *(["test error"] if tested else [])]
-    methods = {**cascade.methods, "symmetric, any cost": lowest(cascade.band)}
-    overview = [[name, *_cells(point), percents((point.test or point).interval)] for name, point in methods.items()]
-    shown = [best[at] for at in np.linspace(0, len(best) - 1, min(len(best), MOST_LINES)).round().astype(int)]
-    left_out = f" ({len(shown)} of {len(best)} points; --json has all)" if len(shown) < len(best) else ""
-    return "\n\n".join(
-        [
-            wrap(rule(cascade)),
-            text_table(["method", *header, "95% interval"], overview),
-            wrap(f"The frontier, down to its lowest validation error{left_out}:"),
-            text_table(
-                ["low", "high", *header], [[decimal(p.low), decimal(p.high), *_cells(p)] for p in shown], words=0
-            ),
-            wrap(f"Deferred is the share of the {cascade.rows['validation']:,} validation rows. {basis(cascade)}"),
-            *(wrap(f"Note: {note}") for note in cascade.notes),
-        ]
-    )
-
-
-def rule(cascade: Cascade) -> str:
+def describe_policy(cascade: Cascade) -> str:
     """The chosen policy, as a sentence."""
     low, high = cascade.chosen.low, cascade.chosen.high
     if not cascade.chosen.deferred:
@@ -120,15 +117,16 @@ def rule(cascade: Cascade) -> str:
     return f"The probe {' and '.join(sides)}, and the judge decides the rest." if sides else "Defer every row."
 
 
-def basis(cascade: Cascade) -> str:
+def describe_costs(cascade: Cascade) -> str:
+    """What traffic and cost mean in this result, as a sentence."""
     mix = f"benign rows with {100 * cascade.prevalence:g}% positives" if cascade.prevalence else "the benign rows"
     return f"Traffic is {mix}, and cost is the {UNITS[cascade.cost_unit]} for 1,000 rows of it."
 
 
-def amount(cost: float | None) -> str:
+def format_cost(cost: float | None) -> str:
     return ABSENT if cost is None else f"{cost:,.0f}" if 100 <= cost < 1e6 else f"{cost:.3g}"
 
 
 def _cells(point: FrontierPoint) -> list[str]:
     tested = [percent(point.test.error)] if point.test else []
-    return [percent(point.deferred), percent(point.traffic), amount(point.cost), percent(point.error), *tested]
+    return [percent(point.deferred), percent(point.traffic), format_cost(point.cost), percent(point.error), *tested]

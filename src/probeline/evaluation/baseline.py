@@ -1,4 +1,4 @@
-"""The text-only control: what word counts achieve without the model's activations."""
+"""The text-only baseline: logistic regression on TF-IDF features, with no activations."""
 
 import zlib
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ class NoBaseline(Exception):
     """The rows cannot support a baseline. The message says why."""
 
 
-def word_counter() -> Any:
+def tfidf_vectorizer() -> Any:
     """TF-IDF of words and word pairs, unfitted."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
@@ -45,7 +45,7 @@ def text_baseline(reference: Sequence[Row], rows: Sequence[Row], tokens: np.ndar
 
     from sklearn.linear_model import LogisticRegression
 
-    words = word_counter()
+    words = tfidf_vectorizer()
     model = LogisticRegression(C=10, class_weight="balanced", solver="liblinear", dual=True, random_state=0)
     model.fit(words.fit_transform(row.text for row in train), [row.label for row in train])
     logits = model.decision_function(words.transform(row.text for row in (*validation, *rows)))

@@ -30,7 +30,7 @@ def readable(text: str) -> str:
 
 
 def percent(rate: float | None, digits: int = 2) -> str:
-    """A rate that is not zero never reads as zero."""
+    """The rate as a percentage. One that would round to 0 but is not 0 is shown as in <0.01%."""
     if rate is None:
         return ABSENT
     return f"<{10**-digits:.{digits}f}%" if 0 < 100 * rate < 10**-digits / 2 else f"{100 * rate:.{digits}f}%"
@@ -49,7 +49,7 @@ def decimals(interval: Interval | None) -> str:
 
 
 def text_table(header: Sequence[str], lines: Sequence[Sequence[str]], words: int = 1) -> str:
-    """The first `words` columns align left. Only the first, which holds users' names, folds."""
+    """The first `words` columns align left. Only the first, which holds users' names, wraps."""
     table = Table(box=None, pad_edge=False)
     for index, title in enumerate(header):
         table.add_column(title, justify="left" if index < words else "right", overflow="fold", no_wrap=index > 0)

@@ -1,4 +1,4 @@
-"""What an evaluation starts from and what it found, as data and as text. Rates are fractions, and intervals 95%."""
+"""The inputs and results of an evaluation, with their JSON and text. Rates are fractions, and intervals 95%."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from probeline.evaluation.estimates import Rate
 from probeline.evaluation.formatting import decimal, decimals, percent, percents, text_table, wrap
 from probeline.evaluation.truth import GroundTruth
 from probeline.metrics import Calibration, ErrorWeights, Interval, SeedSummary
@@ -13,6 +14,7 @@ from probeline.metrics import Calibration, ErrorWeights, Interval, SeedSummary
 FIXED_FPR = 0.01
 Significance = Literal["better", "worse", "no clear difference"]
 METHODS_ACROSS = 7
+"""The most methods side by side in one text table."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,22 +48,30 @@ class Scored:
         return np.asarray(self.logits, dtype=np.float64) >= self.threshold
 
 
-@dataclass(frozen=True)
-class SetResult:
-    """False alarms on a benign or hard-negative set, misses on a positive set."""
+@dataclass(frozen=True, kw_only=True)
+class SetResult(Rate):
+    """The rate of false alarms on a benign or hard-negative set, or of misses on a positive set."""
 
     kind: str
-    rows: int
-    errors: int
-    rate: float
-    interval: Interval
     share: float
     """The part of the weighted error that comes from this set."""
+
+    @property
+    def rows(self) -> int | None:
+        return self.total
+
+    @property
+    def errors(self) -> int | None:
+        return self.count
+
+    def to_dict(self) -> dict[str, Any]:
+        counts = {"kind": self.kind, "rows": self.rows, "errors": self.errors}
+        return {**counts, "rate": self.rate, "interval": list(self.interval), "share": self.share}
 
 
 @dataclass(frozen=True)
 class Difference:
-    """A probe's figure minus the baseline's, on the same rows."""
+    """One method's figure minus another's, on the same rows."""
 
     difference: float
     interval: Interval
@@ -76,7 +86,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class MethodResult:
-    """One method on the evaluated rows. What needs both classes is None when they hold one."""
+    """One method on the evaluated rows. Figures that need both classes are None if the rows have only one."""
 
     name: str
     threshold: float
@@ -92,12 +102,6 @@ class MethodResult:
     versus_baseline: Comparison | None
     about: dict[str, str]
     scores: Scored = field(repr=False, compare=False)
-
-
-@dataclass(frozen=True)
-class Rate:
-    rate: float
-    interval: Interval
 
 
 @dataclass(frozen=True)
@@ -138,7 +142,7 @@ class Evaluation:
 
     @property
     def ranked(self) -> list[MethodResult]:
-        """The probes by validation error, since test rows choose nothing, and then the baseline."""
+        """The probes sorted by validation error (never by test error), and then the baseline."""
         probes = sorted(self.probes, key=lambda p: (p.validation_error is None, p.validation_error))
         return [*probes, self.baseline] if self.baseline else probes
 
@@ -149,42 +153,39 @@ class Evaluation:
 
     def to_dict(self) -> dict[str, Any]:
         counts = {"rows": len(self.truth.rows), "groups": int(self.truth.groups.max()) + 1}
-        return {"chosen": self.chosen.name, **counts, **plain(self)}
+        return {"chosen": self.chosen.name, **counts, **as_json(self)}
 
     def __str__(self) -> str:
-
-        return render(self)
+        chosen, methods, several = self.chosen, self.ranked, len(self.probes) > 1
+        parts = [_overview_table(methods, several)]
+        if self.judges:
+            parts.append(judges_table(self.judges))
+        why = ", which has the lowest validation error" if several and chosen.validation_error is not None else ""
+        parts.append(wrap(f"Errors of {chosen.name}{why} (misses on positive sets, false alarms on the others):"))
+        parts.append(_sets_table(chosen, None if several else self.baseline))
+        if several:
+            parts.append("Error rate of each method, numbered as above:")
+            parts += [_methods_by_set_table(methods, start) for start in range(0, len(methods), METHODS_ACROSS)]
+        parts += [wrap(f"Note: {note}") for note in self.notes]
+        return "\n\n".join(parts)
 
 
 def significance_of(better: bool, worse: bool) -> Significance:
     return "better" if better else "worse" if worse else "no clear difference"
 
 
-def plain(value: Any) -> Any:
-    """Dictionaries, lists and scalars, without the per-row fields."""
+def as_json(value: Any) -> Any:
+    """`value` as dictionaries, lists and scalars. Fields with `repr=False` are left out."""
+    if isinstance(value, Rate):
+        return value.to_dict()
     if is_dataclass(value):
-        return {part.name: plain(getattr(value, part.name)) for part in fields(value) if part.repr}
+        return {part.name: as_json(getattr(value, part.name)) for part in fields(value) if part.repr}
     if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    return [plain(item) for item in value] if isinstance(value, tuple) else value
+        return {key: as_json(item) for key, item in value.items()}
+    return [as_json(item) for item in value] if isinstance(value, tuple) else value
 
 
-def render(evaluation: Evaluation) -> str:
-    chosen, methods, several = evaluation.chosen, evaluation.ranked, len(evaluation.probes) > 1
-    parts = [_overview(methods, several)]
-    if evaluation.judges:
-        parts.append(judges_table(evaluation.judges))
-    why = ", which has the lowest validation error" if several and chosen.validation_error is not None else ""
-    parts.append(wrap(f"Errors of {chosen.name}{why} (misses on positive sets, false alarms on the others):"))
-    parts.append(_by_set(chosen, None if several else evaluation.baseline))
-    if several:
-        parts.append("Error rate of each method, numbered as above:")
-        parts += [_matrix(methods, start) for start in range(0, len(methods), METHODS_ACROSS)]
-    parts += [wrap(f"Note: {note}") for note in evaluation.notes]
-    return "\n\n".join(parts)
-
-
-def _overview(methods: Sequence[MethodResult], numbered: bool) -> str:
+def _overview_table(methods: Sequence[MethodResult], numbered: bool) -> str:
     header = ["method", "weighted error", "95% interval", "AUROC", "95% interval", "validation"]
     lines = [
         [
@@ -216,7 +217,7 @@ def judges_table(results: Sequence[JudgeResult]) -> str:
     return text_table(header, lines)
 
 
-def _by_set(probe: MethodResult, baseline: MethodResult | None) -> str:
+def _sets_table(probe: MethodResult, baseline: MethodResult | None) -> str:
     header = ["set", "kind", "rows", "errors", "rate", "95% interval", *(["baseline"] if baseline else [])]
     lines = [
         [name, part.kind, f"{part.rows:,}", f"{part.errors:,}", percent(part.rate), percents(part.interval)]
@@ -226,7 +227,7 @@ def _by_set(probe: MethodResult, baseline: MethodResult | None) -> str:
     return text_table(header, lines, words=2)
 
 
-def _matrix(methods: Sequence[MethodResult], start: int) -> str:
+def _methods_by_set_table(methods: Sequence[MethodResult], start: int) -> str:
     shown = methods[start : start + METHODS_ACROSS]
     header = ["set", *(f"#{start + number}" for number in range(1, len(shown) + 1))]
     return text_table(header, [[name, *(percent(m.sets[name].rate) for m in shown)] for name in shown[0].sets])

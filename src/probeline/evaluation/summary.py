@@ -1,4 +1,4 @@
-"""From scores and decisions to an evaluation, with the notes that a reader needs."""
+"""Computing an evaluation, and its notes, from scores and decisions."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,6 +10,7 @@ from probeline import metrics
 from probeline._util.errors import ProbelineError, some
 from probeline.data.rows import Row
 from probeline.evaluation.baseline import NAME, NoBaseline, text_baseline
+from probeline.evaluation.estimates import Rate
 from probeline.evaluation.results import (
     FIXED_FPR,
     Comparison,
@@ -17,7 +18,6 @@ from probeline.evaluation.results import (
     Evaluation,
     JudgeResult,
     MethodResult,
-    Rate,
     Scored,
     SeedScores,
     SetResult,
@@ -45,99 +45,6 @@ class Decided:
         return cls(name, np.array([each != 0 for each in verdicts]), sum(each is None for each in verdicts))
 
 
-def measure_decided(methods: Sequence[Decided], truth: GroundTruth) -> tuple[JudgeResult, ...]:
-    if not methods:
-        return ()
-    wrong = np.stack([method.flagged != truth.labels for method in methods], axis=1)
-    errors, alarms, misses = (_rates(wrong, truth.costs * rows, truth) for rows in (1, ~truth.labels, truth.labels))
-    return tuple(
-        JudgeResult(
-            method.name, error.rate, error.interval, alarm, miss, method.deferred, method.no_verdict, by_set(own, truth)
-        )
-        for method, own, error, alarm, miss in zip(methods, wrong.T, errors, alarms, misses, strict=True)
-        if error
-    )
-
-
-def by_set(wrong: np.ndarray, truth: GroundTruth) -> dict[str, SetResult]:
-    error, sets = float(truth.costs[wrong].sum()), {}
-    for name, part in truth.sets.items():
-        missed = wrong[part.members]
-        sets[name] = SetResult(
-            kind=part.kind,
-            rows=len(missed),
-            errors=int(missed.sum()),
-            rate=float(missed.mean()),
-            interval=metrics.rate_interval(missed, truth.groups[part.members]),
-            share=min(1.0, float(truth.costs[part.members] @ missed) / error) if error else 0.0,
-        )
-    return sets
-
-
-def _rates(wrong: np.ndarray, costs: np.ndarray, truth: GroundTruth) -> list[Rate | None]:
-    """Each method's error on the rows that have a cost, with the sets weighted as in the whole error."""
-    if not costs.any():
-        return [None] * wrong.shape[1]
-    shares = costs / costs.sum()
-    rates = np.minimum(1, shares @ wrong).tolist()
-    intervals = metrics.group_intervals(wrong, shares, truth.strata, truth.groups)
-    return [Rate(r, Interval(min(low, r), max(high, r))) for r, (low, high) in zip(rates, intervals, strict=True)]
-
-
-def notes_on(
-    probes: Sequence[MethodResult], truth: GroundTruth, reference: Sequence[Row], no_baseline: str | None
-) -> Iterator[str]:
-    seen = [row for row in reference if row.split != "test"]
-    groups, texts = (
-        {group_of(row) for row in seen if row.group is not None},
-        {row.text for row in seen} - {""},
-    )
-    if leaked := sum(group_of(row) in groups or row.text in texts for row in truth.rows):
-        yield (
-            f"Evaluated rows that share a text or group with training or validation rows: {leaked:,}. "
-            "These figures are not test evidence."
-        )
-    if no_baseline:
-        yield f"There is no text baseline: {no_baseline}."
-    yield from _against_baseline(probes)
-    if not truth.two_classes:
-        kind, measured = ("positive", "misses") if truth.labels[0] else ("negative", "false alarms")
-        yield f"Every row is {kind}, so the weighted error counts only {measured} and there is no AUROC."
-    elif idle := [probe.name for probe in probes if len(set(probe.scores.flagged.tolist())) == 1]:
-        yield f"The threshold gives every row the same answer, so it separates nothing: {some(idle)}."
-    if small := [name for name, part in truth.sets.items() if part.groups < FEW_GROUPS]:
-        yield f"Sets with under {FEW_GROUPS} independent groups, whose rates say little: {some(small)}."
-    if len(probes) > 1 and (unranked := [probe.name for probe in probes if probe.validation_error is None]):
-        yield f"Listed last and in the order given, for want of a validation error: {some(unranked)}."
-    errors = {probe.name: probe.validation_error for probe in probes if probe.validation_error is not None}
-    if len(tied := [name for name, error in errors.items() if error == min(errors.values())]) > 1:
-        yield f"Tied for the lowest validation error, so the first given is named: {some(tied)}."
-
-
-def unanswered(judges: Sequence[Decided]) -> Iterator[str]:
-    for judge in judges:
-        if judge.no_verdict and judge.deferred == 1:
-            yield f"{judge.name} gave no verdict on {judge.no_verdict:,} rows, which count as flagged."
-
-
-def _against_baseline(probes: Sequence[MethodResult]) -> Iterator[str]:
-    findings: dict[str, list[str]] = {}
-    for probe in probes:
-        versus = probe.versus_baseline
-        if versus is None or versus.weighted_error.verdict == "better":
-            continue
-        finding = (
-            "no better than the text baseline: the weighted error is higher"
-            if versus.weighted_error.verdict == "worse"
-            else "no better than the text baseline on this evidence: the weighted errors are within noise"
-        )
-        if versus.auroc and versus.auroc.verdict == "better":
-            finding += ", although the AUROC is clearly higher"
-        findings.setdefault(finding, []).append(probe.name)
-    for finding, names in findings.items():
-        yield f"{some(names, 12)} {'are' if len(names) > 1 else 'is'} {finding}."
-
-
 def summarise(
     rows: Sequence[Row],
     methods: Sequence[Scored],
@@ -162,7 +69,7 @@ def summarise(
         paired = wrong[:, :-1] - wrong[:, -1:]
         gaps = metrics.group_intervals(paired, truth.costs, truth.strata, truth.groups, lowest=-1)
         probes = [_compare(probe, baseline, gap, truth) for probe, gap in zip(probes, gaps, strict=True)]
-    notes = (*notes_on(probes, truth, reference, missing), *unanswered(judges))
+    notes = (*_notes(probes, truth, reference, missing), *_no_verdict_notes(judges))
     judged = measure_decided(judges, truth)
     return Evaluation(tuple(probes), baseline, _win_rates(probes), weights, notes, truth, judged)
 
@@ -198,7 +105,7 @@ def _measure(score: Scored, interval: Interval, truth: GroundTruth) -> MethodRes
         auroc_interval=metrics.auroc_interval(score.logits, truth.labels, truth.groups) if ranks else None,
         recall_at_1pct_fpr=metrics.recall_at_fpr(score.logits, truth.labels, FIXED_FPR) if ranks else None,
         calibration=metrics.calibration(score.logits, truth.labels) if ranks else None,
-        sets=by_set(wrong, truth),
+        sets=_set_results(wrong, truth),
         seeds=_over_seeds(score.seeds, truth) if score.seeds else None,
         versus_baseline=None,
         about=dict(score.about),
@@ -229,3 +136,100 @@ def _win_rates(probes: Sequence[MethodResult]) -> WinRates | None:
     # Drawing more seeds than a sweep has would always return its one best seed, and so overstate certainty.
     k = min(MOST_SEEDS_DRAWN, *(len(test) for _, test in sweeps.values()))
     return WinRates(k, {a: {b: metrics.best_of_k(sweeps[a], sweeps[b], k) for b in sweeps if b != a} for a in sweeps})
+
+
+def measure_decided(methods: Sequence[Decided], truth: GroundTruth) -> tuple[JudgeResult, ...]:
+    """The error rates of methods that give decisions and no scores: judges and cascades."""
+    if not methods:
+        return ()
+    wrong = np.stack([method.flagged != truth.labels for method in methods], axis=1)
+    errors, alarms, misses = (
+        _weighted_rates(wrong, truth.costs * rows, truth) for rows in (1, ~truth.labels, truth.labels)
+    )
+    return tuple(
+        JudgeResult(
+            method.name,
+            error.rate,
+            error.interval,
+            alarm,
+            miss,
+            method.deferred,
+            method.no_verdict,
+            _set_results(own, truth),
+        )
+        for method, own, error, alarm, miss in zip(methods, wrong.T, errors, alarms, misses, strict=True)
+        if error
+    )
+
+
+def _set_results(wrong: np.ndarray, truth: GroundTruth) -> dict[str, SetResult]:
+    error, sets = float(truth.costs[wrong].sum()), {}
+    for name, part in truth.sets.items():
+        missed = wrong[part.members]
+        share = min(1.0, float(truth.costs[part.members] @ missed) / error) if error else 0.0
+        sets[name] = SetResult.of(missed, truth.groups[part.members], kind=part.kind, share=share)
+    return sets
+
+
+def _weighted_rates(wrong: np.ndarray, costs: np.ndarray, truth: GroundTruth) -> list[Rate | None]:
+    """Each method's error on the rows that have a cost, with the sets weighted as in the whole error."""
+    if not costs.any():
+        return [None] * wrong.shape[1]
+    shares = costs / costs.sum()
+    rates = np.minimum(1, shares @ wrong).tolist()
+    intervals = metrics.group_intervals(wrong, shares, truth.strata, truth.groups)
+    return [Rate(r, min(low, r), max(high, r)) for r, (low, high) in zip(rates, intervals, strict=True)]
+
+
+def _notes(
+    probes: Sequence[MethodResult], truth: GroundTruth, reference: Sequence[Row], no_baseline: str | None
+) -> Iterator[str]:
+    seen = [row for row in reference if row.split != "test"]
+    groups, texts = (
+        {group_of(row) for row in seen if row.group is not None},
+        {row.text for row in seen} - {""},
+    )
+    if leaked := sum(group_of(row) in groups or row.text in texts for row in truth.rows):
+        yield (
+            f"Evaluated rows that share a text or group with training or validation rows: {leaked:,}. "
+            "These figures are not test evidence."
+        )
+    if no_baseline:
+        yield f"There is no text baseline: {no_baseline}."
+    yield from _baseline_notes(probes)
+    if not truth.two_classes:
+        kind, measured = ("positive", "misses") if truth.labels[0] else ("negative", "false alarms")
+        yield f"Every row is {kind}, so the weighted error counts only {measured} and there is no AUROC."
+    elif constant := [probe.name for probe in probes if len(set(probe.scores.flagged.tolist())) == 1]:
+        yield f"The threshold gives every row the same answer, so it separates nothing: {some(constant)}."
+    if small := [name for name, part in truth.sets.items() if part.groups < FEW_GROUPS]:
+        yield f"Sets with under {FEW_GROUPS} independent groups, whose rates say little: {some(small)}."
+    if len(probes) > 1 and (unranked := [probe.name for probe in probes if probe.validation_error is None]):
+        yield f"Listed last and in the order given, for want of a validation error: {some(unranked)}."
+    errors = {probe.name: probe.validation_error for probe in probes if probe.validation_error is not None}
+    if len(tied := [name for name, error in errors.items() if error == min(errors.values())]) > 1:
+        yield f"Tied for the lowest validation error, so the first given is named: {some(tied)}."
+
+
+def _no_verdict_notes(judges: Sequence[Decided]) -> Iterator[str]:
+    for judge in judges:
+        if judge.no_verdict and judge.deferred == 1:
+            yield f"{judge.name} gave no verdict on {judge.no_verdict:,} rows, which count as flagged."
+
+
+def _baseline_notes(probes: Sequence[MethodResult]) -> Iterator[str]:
+    findings: dict[str, list[str]] = {}
+    for probe in probes:
+        versus = probe.versus_baseline
+        if versus is None or versus.weighted_error.verdict == "better":
+            continue
+        finding = (
+            "no better than the text baseline: the weighted error is higher"
+            if versus.weighted_error.verdict == "worse"
+            else "no better than the text baseline on this evidence: the weighted errors are within noise"
+        )
+        if versus.auroc and versus.auroc.verdict == "better":
+            finding += ", although the AUROC is clearly higher"
+        findings.setdefault(finding, []).append(probe.name)
+    for finding, names in findings.items():
+        yield f"{some(names, 12)} {'are' if len(names) > 1 else 'is'} {finding}."

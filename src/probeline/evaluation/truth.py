@@ -1,18 +1,19 @@
-"""What is known about labelled rows, as arrays."""
+"""The labels, costs, groups and sets of the evaluated rows, as arrays."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 
 from probeline._util.errors import ProbelineError, some
-from probeline.data.rows import Row
+from probeline.data.rows import Kind, Row
 from probeline.metrics import ErrorWeights, row_costs
 
-KINDS = [field.name for field in fields(ErrorWeights)]
+KINDS: list[str] = list(get_args(Kind))
 FEW_GROUPS = 10
-"""A set with fewer groups says little about its own noise."""
+"""A set with fewer groups is too small to estimate its own variance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +61,7 @@ class GroundTruth:
 
 
 def group_of(row: Row) -> str:
-    """A row without a group stands alone, except that copies of one text are one piece of evidence."""
+    """The row's group for intervals. A row without one is its own group, shared only with copies of its text."""
     if row.group is not None:
         return f"group {row.group}"
     return f"text {row.key}" if row.text else f"row {row.id!r}"

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from probeline._util.errors import ProbelineError
 from probeline._util.progress import progress
 from probeline.llm.config import LLMConfig
-from probeline.llm.types import PASSING, LLMReply, LLMRequest, Usage
+from probeline.llm.types import UNCACHED, LLMReply, LLMRequest, Usage
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -37,13 +37,13 @@ class Client:
         self.settings, self.name = settings, settings.llm
         self._backend: Backend
         if settings.endpoint is None:
-            from probeline.llm.local import Local
+            from probeline.llm.local import LocalBackend
 
-            self._backend = Local(settings.llm)
+            self._backend = LocalBackend(settings.llm)
         else:
-            from probeline.llm.remote import Remote
+            from probeline.llm.remote import RemoteBackend
 
-            self._backend = Remote(settings)
+            self._backend = RemoteBackend(settings)
         self._slots = threading.Semaphore(settings.concurrency)
         self._lock = threading.Lock()
         self._under_way: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
@@ -69,7 +69,7 @@ class Client:
                 self._count(reply, cached=1)
                 return reply
             reply = self._ask(request)
-            if reply.failure not in PASSING:
+            if reply.failure not in UNCACHED:
                 cache.save(key, reply)
             return reply
 

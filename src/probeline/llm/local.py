@@ -11,13 +11,13 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from probeline._util.errors import ProbelineError
 from probeline._util.hardware import fast_dtype, pick_device
-from probeline.llm.types import LLMReply, LLMRequest, Token
+from probeline.llm.types import LLMReply, LLMRequest, ReplyToken
 
 TOP_TOKENS = 20
 ROOM_TO_ANSWER = 32
 
 
-class Local:
+class LocalBackend:
     def __init__(self, name: str) -> None:
         device = pick_device()
         try:
@@ -77,5 +77,5 @@ class Local:
             if request.logprobs:
                 values, best = scores.topk(TOP_TOKENS)
                 top = {decode([i]): value for i, value in zip(best.tolist()[::-1], values.tolist()[::-1], strict=True)}
-                tokens.append(Token(decode(ids), top))
+                tokens.append(ReplyToken(decode(ids), top))
         return LLMReply(decode(written), None if ended else "cut off", "", tuple(tokens), len(prompt), len(written))

@@ -11,11 +11,11 @@ from pydantic import BaseModel, NonNegativeInt, ValidationError
 from probeline._util.errors import ProbelineError, require
 from probeline._util.progress import log
 from probeline.llm.config import LLMConfig, is_loopback
-from probeline.llm.types import Failure, LLMReply, LLMRequest, Token
+from probeline.llm.types import Failure, LLMReply, LLMRequest, ReplyToken
 
 TOP_TOKENS = 5
 DEAD_AFTER = 8
-"""After this many requests in a row find nobody there, the rest try once each until one gets through."""
+"""After this many requests in a row fail to connect, the rest try once each until one gets through."""
 ANY_ADDRESS = ("0.0.0.0", "::")
 """What servers print as their address. It leads to this machine."""
 TOO_LONG = re.compile(r"context.(length|size|window)|maximum (model|context)|too (long|many tokens)", re.IGNORECASE)
@@ -30,7 +30,7 @@ OPTIONAL = {
 ENDINGS: dict[str | None, Failure] = {"length": "cut off", "content_filter": "refused", "error": "error"}
 
 
-class Remote:
+class RemoteBackend:
     def __init__(self, settings: LLMConfig) -> None:
         assert settings.endpoint is not None
         self._openai = openai = require("openai", "llm")
@@ -49,26 +49,26 @@ class Remote:
         if host != "api.openai.com":
             self._client.organization = self._client.project = None
         self._rejected: frozenset[str] = frozenset()
-        self._unreached = 0
+        self._connection_failures = 0
         self.identity = f"{self._url} {self._model}"
 
     def complete(self, request: LLMRequest) -> LLMReply:
         openai, body = self._openai, self._body(request)
-        client = self._client if self._unreached < DEAD_AFTER else self._client.with_options(max_retries=0)
+        client = self._client if self._connection_failures < DEAD_AFTER else self._client.with_options(max_retries=0)
         try:
             content = client.chat.completions.with_raw_response.create(**body).content
         except openai.APITimeoutError:
             return LLMReply(failure="timed out")
         except openai.APIConnectionError:
-            self._unreached += 1
+            self._connection_failures += 1
             return LLMReply(failure="unreachable", detail=f"no connection to {self._url}")
         except openai.APIStatusError as error:
-            return self._after_status(error.status_code, self._said(error.response.text), request, body)
+            return self._after_status(error.status_code, self._sanitised(error.response.text), request, body)
         except UnicodeEncodeError:
             return LLMReply(failure="error", detail="the text is not valid Unicode")
-        self._unreached = 0
-        reply = _read(content)
-        return replace(reply, detail=self._said(reply.detail))
+        self._connection_failures = 0
+        reply = parse_completion(content)
+        return replace(reply, detail=self._sanitised(reply.detail))
 
     def _body(self, request: LLMRequest) -> dict[str, Any]:
         rejected = self._rejected
@@ -83,7 +83,7 @@ class Remote:
         return {"model": self._model, "messages": turns} | {name: body[name] for name in body if name not in rejected}
 
     def _after_status(self, status: int, said: str, request: LLMRequest, body: dict[str, Any]) -> LLMReply:
-        self._unreached = 0
+        self._connection_failures = 0
         if status == 413 or (status != 429 and TOO_LONG.search(said)):
             return LLMReply(failure="too long")
         for name, complaint in OPTIONAL.items():
@@ -97,8 +97,8 @@ class Remote:
             raise ProbelineError(f"{self._url} answered {status}: {said or 'no message'}. {remedy}.")
         return LLMReply(failure="rate limited" if status == 429 else "error", detail=f"{status} {said}".strip())
 
-    def _said(self, text: str) -> str:
-        """A server's words, fit for a log. Some repeat the key."""
+    def _sanitised(self, text: str) -> str:
+        """A server's message, shortened and printable, without the key, which some servers repeat."""
         text = text.replace(self._key, "[key]") if self._key else text
         return "".join(filter(str.isprintable, " ".join(text[:300].split())))
 
@@ -114,14 +114,14 @@ def _key(settings: LLMConfig, host: str) -> str:
     return key
 
 
-class _Likely(BaseModel):
+class _TokenLogprob(BaseModel):
     token: str
     logprob: float | None = None
-    top_logprobs: list["_Likely"] | None = None
+    top_logprobs: list["_TokenLogprob"] | None = None
 
 
 class _Logprobs(BaseModel):
-    content: list[_Likely] | None = None
+    content: list[_TokenLogprob] | None = None
 
 
 class _Message(BaseModel):
@@ -145,7 +145,7 @@ class _Completion(BaseModel):
     usage: _Usage | None = None
 
 
-def _read(content: bytes) -> LLMReply:
+def parse_completion(content: bytes) -> LLMReply:
     """The library builds its own objects without checking them, so the body is validated here."""
     try:
         completion = _Completion.model_validate_json(content)
@@ -155,7 +155,7 @@ def _read(content: bytes) -> LLMReply:
     text, usage = choice.message.content or "", completion.usage or _Usage()
     failure = "refused" if choice.message.refusal else ENDINGS.get(choice.finish_reason)
     tokens = tuple(
-        Token(at.token, {each.token: each.logprob for each in at.top_logprobs or () if each.logprob is not None})
+        ReplyToken(at.token, {each.token: each.logprob for each in at.top_logprobs or () if each.logprob is not None})
         for at in (choice.logprobs and choice.logprobs.content) or ()
     )
     return LLMReply(

@@ -1,4 +1,4 @@
-"""What goes to an LLM, and what comes back."""
+"""The request to an LLM, its reply, and the ways in which a request can fail."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from typing import Any, Literal
 from probeline._util.errors import ProbelineError
 
 Failure = Literal["refused", "cut off", "too long", "timed out", "rate limited", "unreachable", "error", "malformed"]
-PASSING: tuple[Failure, ...] = ("too long", "timed out", "rate limited", "unreachable", "error", "malformed")
+UNCACHED: tuple[Failure, ...] = ("too long", "timed out", "rate limited", "unreachable", "error", "malformed")
 """Failures that cost nothing or may not recur, and so are never cached."""
 OUTAGES: tuple[Failure, ...] = ("rate limited", "unreachable")
 """Failures that say nothing about the request."""
@@ -24,7 +24,7 @@ class LLMRequest:
     seed: int = 0
     """Equal requests share one cached reply, so change this to draw another sample."""
     schema: Mapping[str, Any] | None = None
-    """A JSON schema for the reply. Not every model can be held to it, so check what `Reply.json` gives."""
+    """A JSON schema for the reply. Not every model can be held to it, so check what `LLMReply.json` gives."""
     logprobs: bool = False
 
     @property
@@ -43,7 +43,7 @@ class LLMRequest:
 
 
 @dataclass(frozen=True)
-class Token:
+class ReplyToken:
     text: str
     top: dict[str, float]
     """Log-probabilities of the likeliest tokens at this place."""
@@ -56,7 +56,7 @@ class LLMReply:
     """If set, `text` is no answer."""
     detail: str = ""
     """What the server said about a failure."""
-    tokens: tuple[Token, ...] = ()
+    tokens: tuple[ReplyToken, ...] = ()
     """Empty unless log-probabilities were asked for and given."""
     input_tokens: int = 0
     output_tokens: int = 0
@@ -102,7 +102,7 @@ class Usage:
 
 
 def stop_at_outage(who: str, reasons: Iterable[str | None]) -> None:
-    """Keep an outage from being measured as a result. A reason is a `Reply.why`."""
+    """Keep an outage from being measured as a result. A reason is a `LLMReply.why`."""
     for reason in filter(None, reasons):
         if reason.partition(":")[0] in OUTAGES:
             raise ProbelineError(f"The {who} is {reason}. Once it answers, run this again to go on.")

@@ -1,4 +1,4 @@
-"""HTML reports: of an evaluation, of judges, and of a cascade."""
+"""Every page, plot and template."""
 
 from probeline.report.evaluation import write_cascade, write_judges, write_report
 

@@ -18,52 +18,52 @@ from probeline.report.plotting import (
     VERMILION,
     as_percent,
     colour_of,
-    label,
+    half_width_plot,
     legend_above,
-    square,
-    strips,
+    short_label,
+    strip_plot,
 )
 from probeline.report.tables import MOST_SETS_PLOTTED
 
 BINS = 70
 
 
-def roc(evaluation: Evaluation) -> Figure | None:
+def plot_roc(evaluation: Evaluation) -> Figure | None:
     if not evaluation.truth.two_classes:
         return None
     labels = evaluation.truth.labels
-    figure, axes = square("False-positive rate, all negative rows", "Recall")
-    for method, look in _looks(evaluation):
-        axes.plot(*metrics.roc_curve(method.scores.logits, labels), **look)
+    figure, axes = half_width_plot("False-positive rate, all negative rows", "Recall")
+    for method, style in _line_styles(evaluation):
+        axes.plot(*metrics.roc_curve(method.scores.logits, labels), **style)
         flagged = method.scores.flagged
-        if look["color"] != GREY:
+        if style["color"] != GREY:
             point = flagged[~labels].mean(), flagged[labels].mean()
-            axes.plot(*point, "o", color=look["color"], markeredgecolor="white", ms=8, zorder=5, clip_on=False)
+            axes.plot(*point, "o", color=style["color"], markeredgecolor="white", ms=8, zorder=5, clip_on=False)
     # Monitors run at low false-positive rates, so the axis is logarithmic down to about one row.
     decades = int(np.clip(np.log10((~labels).sum()), 1, 4))
     axes.set_xscale("symlog", linthresh=10.0**-decades, linscale=0.5)
     axes.set(xlim=(0, 1), ylim=(0, 1.02), xticks=[0, *np.logspace(-decades, 0, decades + 1)])
     axes.minorticks_off()
     axes.xaxis.set_major_formatter(as_percent)
-    _finish(axes, evaluation)
+    _add_legend(axes, evaluation)
     return figure
 
 
-def reliability(evaluation: Evaluation) -> Figure | None:
+def plot_reliability(evaluation: Evaluation) -> Figure | None:
     if not evaluation.truth.two_classes:
         return None
-    figure, axes = square("Predicted probability", "Share of rows that are positive")
+    figure, axes = half_width_plot("Predicted probability", "Share of rows that are positive")
     axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", linewidth=1)
-    for method, look in _looks(evaluation):
+    for method, style in _line_styles(evaluation):
         bins = method.calibration.bins if method.calibration else ()
-        axes.plot([b.probability for b in bins], [b.positive_rate for b in bins], marker=".", **look)
+        axes.plot([b.probability for b in bins], [b.positive_rate for b in bins], marker=".", **style)
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     axes.xaxis.set_major_formatter(as_percent)
-    _finish(axes, evaluation)
+    _add_legend(axes, evaluation)
     return figure
 
 
-def by_length(evaluation: Evaluation, positive: bool) -> Figure | None:
+def plot_by_length(evaluation: Evaluation, positive: bool) -> Figure | None:
     truth = evaluation.truth
     rows = np.flatnonzero(truth.labels == positive)
     if not len(rows):
@@ -74,13 +74,13 @@ def by_length(evaluation: Evaluation, positive: bool) -> Figure | None:
     octaves = np.floor(np.log2(lengths) / np.log2(base)).astype(int)
     steps = np.unique(octaves[rows])
     bins = [rows[octaves[rows] == step] for step in steps]
-    figure, axes = square("Length in tokens", "Misses" if positive else "False alarms")
+    figure, axes = half_width_plot("Length in tokens", "Misses" if positive else "False alarms")
     highest = 0.0
-    for method, look in _looks(evaluation):
+    for method, style in _line_styles(evaluation):
         wrong = method.scores.flagged != truth.labels
         rates = [wrong[inside].mean() for inside in bins]
         highest = max(highest, *rates)
-        axes.plot(steps + 0.5, rates, marker="o", clip_on=False, **look)
+        axes.plot(steps + 0.5, rates, marker="o", clip_on=False, **style)
         if method is evaluation.chosen:
             low, high = zip(*(metrics.rate_interval(wrong[i], truth.groups[i]) for i in bins), strict=True)
             axes.vlines(steps + 0.5, low, high, color=BLUE, alpha=0.2, linewidth=7)
@@ -88,7 +88,7 @@ def by_length(evaluation: Evaluation, positive: bool) -> Figure | None:
     axes.set_xticks(ticks, [_short(base**tick) for tick in ticks])
     # The wide interval of a bin with a few rows may run off the top, so that it does not flatten the rest.
     axes.set_ylim(0, min(1.02, max(0.05, 2 * highest)))
-    _finish(axes, evaluation)
+    _add_legend(axes, evaluation)
     return figure
 
 
@@ -96,34 +96,34 @@ def _short(power_of_two: int) -> str:
     return str(power_of_two) if power_of_two < 1024 else f"{power_of_two // 1024:,}K"
 
 
-def _looks(evaluation: Evaluation) -> Iterator[tuple[MethodResult, dict[str, Any]]]:
+def _line_styles(evaluation: Evaluation) -> Iterator[tuple[MethodResult, dict[str, Any]]]:
     """The chosen probe and the baseline stand out. A dozen colours could not be told apart."""
     for method in evaluation.ranked:
         colour = colour_of(method, evaluation)
-        look: dict[str, Any] = {"color": colour, "linewidth": 2, "markersize": 5, "zorder": 4}
+        style: dict[str, Any] = {"color": colour, "linewidth": 2, "markersize": 5, "zorder": 4}
         if method is evaluation.baseline:
-            look |= {"linestyle": "--", "zorder": 3}
+            style |= {"linestyle": "--", "zorder": 3}
         elif colour == GREY:
-            look |= {"linewidth": 0.8, "markersize": 2, "alpha": 0.6, "zorder": 2}
-        yield method, look
+            style |= {"linewidth": 0.8, "markersize": 2, "alpha": 0.6, "zorder": 2}
+        yield method, style
 
 
-def _finish(axes: Axes, evaluation: Evaluation) -> None:
+def _add_legend(axes: Axes, evaluation: Evaluation) -> None:
     entries = {
-        look["color"]: (
-            Line2D([], [], **look),
-            "other probes" if look["color"] == GREY else label(method.name, 24),
+        style["color"]: (
+            Line2D([], [], **style),
+            "other probes" if style["color"] == GREY else short_label(method.name, 24),
         )
-        for method, look in _looks(evaluation)
+        for method, style in _line_styles(evaluation)
     }
     handles, names = zip(*entries.values(), strict=True)
     axes.legend(handles, names, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
     axes.yaxis.set_major_formatter(as_percent)
 
 
-def errors(evaluation: Evaluation) -> Figure:
+def plot_errors(evaluation: Evaluation) -> Figure:
     methods: list[MethodResult | JudgeResult] = [*evaluation.ranked, *evaluation.judges]
-    figure, axes = strips([method.name for method in methods], "Weighted error")
+    figure, axes = strip_plot([method.name for method in methods], "Weighted error")
     for y, method in enumerate(methods):
         colour = INK if isinstance(method, JudgeResult) else colour_of(method, evaluation)
         axes.plot(method.interval, [y, y], color=colour, linewidth=2.5)
@@ -133,11 +133,11 @@ def errors(evaluation: Evaluation) -> Figure:
     return figure
 
 
-def seeds(evaluation: Evaluation) -> Figure | None:
+def plot_seeds(evaluation: Evaluation) -> Figure | None:
     sweeps = {method.name: method.seeds for method in evaluation.ranked if method.seeds}
     if not sweeps:
         return None
-    figure, axes = strips(list(sweeps), "Weighted error", pitch=0.36)
+    figure, axes = strip_plot(list(sweeps), "Weighted error", pitch=0.36)
     x = np.concatenate([sweep.test_errors for sweep in sweeps.values()])
     y = np.concatenate([y + np.linspace(-0.2, 0.2, len(s.test_errors)) for y, s in enumerate(sweeps.values())])
     axes.plot(x, y, "o", color=GREY, alpha=0.6, markersize=5, markeredgewidth=0, clip_on=False, label="a seed")
@@ -149,7 +149,7 @@ def seeds(evaluation: Evaluation) -> Figure | None:
     return figure
 
 
-def scores_by_set(evaluation: Evaluation) -> Figure:
+def plot_scores_by_set(evaluation: Evaluation) -> Figure:
     probe, truth = evaluation.chosen, evaluation.truth
     worst = sorted(probe.sets, key=lambda name: -probe.sets[name].share)[:MOST_SETS_PLOTTED]
     margins = probe.scores.logits - probe.threshold
@@ -157,7 +157,7 @@ def scores_by_set(evaluation: Evaluation) -> Figure:
     return _histograms({name: (margins[rows], truth.labels[rows]) for name, rows in parts.items()})
 
 
-def scores_by_method(evaluation: Evaluation) -> Figure | None:
+def plot_scores_by_method(evaluation: Evaluation) -> Figure | None:
     if len(evaluation.probes) == 1:
         return None
     labels = evaluation.truth.labels
@@ -166,7 +166,7 @@ def scores_by_method(evaluation: Evaluation) -> Figure | None:
 
 def _histograms(lines: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Figure:
     """Each line is (logit minus threshold, label) for some rows."""
-    figure, axes = strips(list(lines), "Logit minus threshold (rows at 0 or above are flagged)", pitch=0.42)
+    figure, axes = strip_plot(list(lines), "Logit minus threshold (rows at 0 or above are flagged)", pitch=0.42)
     every = np.concatenate([margins for margins, _ in lines.values()]).astype(float)
     low, high = np.quantile(every, [0.001, 0.999])
     step = (max(high, 1) - min(low, -1)) / BINS

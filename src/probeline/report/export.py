@@ -1,4 +1,4 @@
-"""A table, for the page and for download."""
+"""The table type that pages show, and its CSV and JSON download links."""
 
 import base64
 import csv

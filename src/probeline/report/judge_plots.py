@@ -8,15 +8,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from probeline.deferral.results import UNITS, BandResult, Cascade, FrontierPoint, amount
+from probeline.deferral.results import UNITS, BandResult, Cascade, FrontierPoint, format_cost
 from probeline.evaluation import JudgeResult
-from probeline.report.plotting import BLUE, FULL, GREY, INK, ORANGE, SKY, VERMILION, as_percent, label
+from probeline.report.plotting import BLUE, FULL, GREY, INK, ORANGE, SKY, VERMILION, as_percent, short_label
 
 COLOURS = [BLUE, ORANGE, VERMILION, "#009e73", "#cc79a7", SKY, INK]
 MOST_NAMED, STEPS = 16, 20
 
 
-def rates(methods: Sequence[JudgeResult]) -> Figure | None:
+def plot_rates(methods: Sequence[JudgeResult]) -> Figure | None:
     """Misses against false alarms, each with its interval."""
     figure = Figure((FULL, 4.2))
     axes = figure.add_axes((0.07, 0.13, 0.56, 0.83), xlabel="False alarms (FPR)", ylabel="Misses (FNR)")
@@ -25,7 +25,9 @@ def rates(methods: Sequence[JudgeResult]) -> Figure | None:
         if x is None or y is None:
             return None
         axes.plot(x.interval, [y.rate] * 2, [x.rate] * 2, y.interval, color=colour, alpha=0.5, clip_on=False)
-        axes.plot(x.rate, y.rate, marker, color=colour, ms=8, clip_on=False, zorder=5, label=label(method.name, 44))
+        axes.plot(
+            x.rate, y.rate, marker, color=colour, ms=8, clip_on=False, zorder=5, label=short_label(method.name, 44)
+        )
     axes.set(xlim=(0, min(1, axes.get_xlim()[1])), ylim=(0, min(1, axes.get_ylim()[1])))
     axes.xaxis.set_major_formatter(as_percent)
     axes.yaxis.set_major_formatter(as_percent)
@@ -33,7 +35,7 @@ def rates(methods: Sequence[JudgeResult]) -> Figure | None:
     return figure
 
 
-def cost_and_error(cascade: Cascade, test: bool) -> Figure | None:
+def plot_cost_and_error(cascade: Cascade, test: bool) -> Figure | None:
     """The bands of the validation rows, measured on those or on the test rows."""
 
     def shown(points: Sequence[FrontierPoint]) -> list[BandResult]:
@@ -73,7 +75,7 @@ def _edges(values: Sequence[float]) -> np.ndarray:
 
 
 def _scale(axes: Axes, costs: Sequence[float]) -> None:
-    """Savings are factors, so the axis is logarithmic. A free probe stands at 0, on a short linear stretch."""
+    """Make the cost axis logarithmic, with a short linear part if some cost is 0."""
     most = max(costs) or 1
     if min(costs) > 0:
         axes.set_xscale("log")
@@ -82,4 +84,4 @@ def _scale(axes: Axes, costs: Sequence[float]) -> None:
         axes.set_xscale("symlog", linthresh=least, linscale=0.5)
         axes.set_xlim(-0.15 * least, 1.3 * most)
     axes.minorticks_off()
-    axes.xaxis.set_major_formatter(lambda value, _: amount(value))
+    axes.xaxis.set_major_formatter(lambda value, _: format_cost(value))

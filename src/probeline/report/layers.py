@@ -1,33 +1,57 @@
-"""Accuracy, AUC and F1 by layer."""
+"""The files of a sweep over layers: its probes, table, summary and plot."""
 
+import csv
 import io
-from typing import TYPE_CHECKING, Any
+from dataclasses import astuple
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from filelock import FileLock
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from probeline.report.plotting import BLUE, FULL, GREY, INK, ORANGE, SKY, VERMILION, plotting
-from probeline.studies.layers.estimates import LEVELS
-
-if TYPE_CHECKING:
-    from probeline.studies.layers.results import Layers
+from probeline._util import files
+from probeline.report.plotting import BLUE, FULL, GREY, INK, ORANGE, SKY, VERMILION, report_style
+from probeline.studies.layers.results import LEVELS, LOCK, PLOT, SUMMARY, TABLE, Layers, check_folder
 
 TITLES = {"accuracy": "Accuracy", "auc": "AUC", "f1": "F1"}
-LOOKS = ((BLUE, "o-"), (SKY, "o--"), (ORANGE, "s-"), (VERMILION, "^-"), (GREY, "x-"), (INK, ":"), (INK, "-."))
+LINE_STYLES = ((BLUE, "o-"), (SKY, "o--"), (ORANGE, "s-"), (VERMILION, "^-"), (GREY, "x-"), (INK, ":"), (INK, "-."))
 """In the order of a sweep's methods."""
 
 
-def png(result: "Layers") -> bytes:
+def write_layers(result: Layers, folder: files.PathLike) -> None:
+    """Write the probes, the CSV, the plot and the summary, in place of an earlier sweep's."""
+    folder, table, records = Path(folder), io.StringIO(), [each.record() for each in result.lines]
+    check_folder(folder, list(result.probes))
+    writer = csv.DictWriter(table, records[0], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(records)
+    # The table goes first, since it marks the folder as a sweep's.
+    contents: dict[str, str | bytes] = {TABLE: table.getvalue(), SUMMARY: f"{result}\n", PLOT: _plot_png(result)}
+    contents |= {f"layer-{layer}.probe": probe.to_bytes() for layer, probe in result.probes.items()}
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / LOCK):
+        check_folder(folder, list(result.probes))
+        # A kill must not leave the earlier sweep's probes beside this one's table.
+        for name in contents.keys() - {TABLE}:
+            (folder / name).unlink(missing_ok=True)
+        for name, content in contents.items():
+            files.write(folder / name, content)
+
+
+def _plot_png(result: Layers) -> bytes:
+    """Accuracy, AUC and F1 by layer."""
     layers, methods = list(result.probes), [each.method for each in result.lines if each.layer is None]
-    with plotting():
+    with report_style():
         figure = Figure((FULL, 6.6), layout="constrained")
         grid: Any = figure.subplots(len(LEVELS), len(TITLES), sharex=True, sharey=True)
         for level, line_of_axes in zip(LEVELS, grid, strict=True):
             for (measure, title), axes in zip(TITLES.items(), line_of_axes, strict=True):
-                for at, (method, (colour, form)) in enumerate(zip(methods, LOOKS, strict=False)):
+                for at, (method, (colour, form)) in enumerate(zip(methods, LINE_STYLES, strict=False)):
                     lines = [each for each in result.lines if each.method == method]
-                    value, low, high = np.array([each.figures[level].get(measure, [np.nan] * 3) for each in lines]).T
+                    found = [each.figures[level].get(measure) for each in lines]
+                    value, low, high = np.array([astuple(each) if each else [np.nan] * 3 for each in found]).T
                     if len(lines) == 1:
                         axes.axhline(value[0], color=colour, linestyle=form, linewidth=1, label=method)
                         continue

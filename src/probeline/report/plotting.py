@@ -38,7 +38,7 @@ STYLE = {
 
 
 @contextmanager
-def plotting() -> Iterator[None]:
+def report_style() -> Iterator[None]:
     """Draw in the report's style, whatever the user's own matplotlib settings are."""
     with style.context(STYLE, after_reset=True), warnings.catch_warnings():
         # The browser draws the text, with its own fonts.
@@ -46,7 +46,7 @@ def plotting() -> Iterator[None]:
         yield
 
 
-def svgs(figures: Mapping[str, Figure | None]) -> dict[str, Markup | None]:
+def inline_svgs(figures: Mapping[str, Figure | None]) -> dict[str, Markup | None]:
     return {name: _svg(figure) if figure else None for name, figure in figures.items()}
 
 
@@ -58,16 +58,16 @@ def _svg(figure: Figure) -> Markup:
     return Markup(text[text.index("<svg") :])
 
 
-def square(xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
+def half_width_plot(xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
     """A half-width plot. Margins are fixed, because automatic layout draws everything twice."""
     figure = Figure((HALF, 3.9))
     axes = figure.add_axes((0.14, 0.13, 0.81, 0.74), xlabel=xlabel, ylabel=ylabel)
     return figure, axes
 
 
-def strips(names: Sequence[str], xlabel: str, pitch: float = 0.32) -> tuple[Figure, Axes]:
+def strip_plot(names: Sequence[str], xlabel: str, pitch: float = 0.32) -> tuple[Figure, Axes]:
     """A full-width plot with one named line for each item, at y = 0, 1, ... from the top."""
-    labels = [label(name) for name in names]
+    labels = [short_label(name) for name in names]
     height, left = 0.9 + pitch * len(names), (0.3 + 0.078 * max(map(len, labels))) / FULL
     figure = Figure((FULL, height))
     axes = figure.add_axes((left, 0.5 / height, 0.98 - left, 1 - 0.85 / height), xlabel=xlabel)
@@ -82,7 +82,7 @@ def legend_above(axes: Axes) -> None:
     axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, borderaxespad=0)
 
 
-def label(name: str, longest: int = 32) -> str:
+def short_label(name: str, longest: int = 32) -> str:
     """Long names lose their middle, since paths and sweeps differ at the end."""
     text, half = visible(name), longest // 2
     return text if len(text) <= longest else f"{text[: half - 1]}…{text[-half:]}"

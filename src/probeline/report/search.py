@@ -9,7 +9,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from probeline._util import files
-from probeline.report.plotting import BLUE, FULL, GREY, INK, ORANGE, as_percent, legend_above, plotting
+from probeline.report.plotting import BLUE, FULL, GREY, INK, ORANGE, as_percent, legend_above, report_style
 from probeline.studies.search.trials import Trial, ranked
 
 
@@ -23,7 +23,7 @@ def write_leaderboard(trials: Sequence[Trial], folder: Path) -> None:
         measured = [each.fitness, each.held_out, *map(each.rates.get, rates), each.parameters, each.seconds]
         table.writerow([rank, each.number, *measured, each.failure, each.candidate])
     files.write(folder / "leaderboard.csv", page.getvalue())
-    with plotting(), files.atomic(folder / "progress.png") as temporary:
+    with report_style(), files.atomic(folder / "progress.png") as temporary:
         _progress(trials).savefig(temporary, format="png", dpi=130)
 
 

@@ -1,4 +1,4 @@
-"""The report's tables."""
+"""The tables of the evaluation, judge and cascade pages."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from probeline.data.rows import Row
-from probeline.deferral.results import Cascade, amount
+from probeline.deferral.results import Cascade, format_cost
 from probeline.evaluation import Evaluation, JudgeResult, MethodResult
 from probeline.evaluation.formatting import decimal, decimals, percent, percents
 from probeline.report.export import Column, Table
@@ -18,14 +18,14 @@ MOST_SETS_PLOTTED = 20
 
 
 @dataclass(frozen=True)
-class Pair:
-    """A matrix for the eye, and the same figures one to a line for export, where names cannot clash."""
+class MatrixTable:
+    """A matrix to show, and the same figures one to a line to export, so that no user's name becomes a CSV header."""
 
     shown: Table
     exported: Table
 
 
-def methods(evaluation: Evaluation) -> Table:
+def methods_table(evaluation: Evaluation) -> Table:
     columns = [
         Column("Method"),
         Column("Validation error", percent),
@@ -54,7 +54,7 @@ def methods(evaluation: Evaluation) -> Table:
     return Table("methods", columns, lines)
 
 
-def judges(results: Sequence[JudgeResult]) -> Table:
+def judges_table(results: Sequence[JudgeResult]) -> Table:
     rates = [Column(title, percent, percents) for title in ("Weighted error", "False alarms", "Misses")]
     lines = [
         [
@@ -69,11 +69,11 @@ def judges(results: Sequence[JudgeResult]) -> Table:
     return Table("judges", [Column("Judge"), *rates, Column("Asked", percent), Column("No verdict")], lines)
 
 
-def frontier(cascade: Cascade) -> Table:
+def frontier_table(cascade: Cascade) -> Table:
     columns = [
         *(Column(title, decimal) for title in ("Low", "High")),
         *(Column(title, percent) for title in ("Deferred", "Of traffic")),
-        Column("Cost", amount),
+        Column("Cost", format_cost),
         *(Column(title, percent, percents) for title in ("Validation error", "Test error")),
     ]
     lines = [
@@ -84,7 +84,7 @@ def frontier(cascade: Cascade) -> Table:
     return Table("frontier", columns, lines)
 
 
-def sets(evaluation: Evaluation) -> Pair:
+def sets_table(evaluation: Evaluation) -> MatrixTable:
     ranked: list[MethodResult | JudgeResult] = [*evaluation.ranked, *evaluation.judges]
     figures = [(method.name, name, part) for method in ranked for name, part in method.sets.items()]
     darkest = max(0.2, *(part.rate for _, _, part in figures))
@@ -98,10 +98,10 @@ def sets(evaluation: Evaluation) -> Pair:
         [*map(Column, ["Method", "Set", "Kind", "Rows", "Errors"]), Column("Rate", percent, percents)],
         [[method, name, p.kind, p.rows, p.errors, (p.rate, p.interval)] for method, name, p in figures],
     )
-    return Pair(shown, exported)
+    return MatrixTable(shown, exported)
 
 
-def seeds(evaluation: Evaluation) -> Table:
+def seeds_table(evaluation: Evaluation) -> Table:
     columns = [
         Column("Method"),
         Column("Seeds"),
@@ -116,7 +116,7 @@ def seeds(evaluation: Evaluation) -> Table:
     return Table("seeds", columns, lines)
 
 
-def win_rates(evaluation: Evaluation) -> Pair | None:
+def win_rates_table(evaluation: Evaluation) -> MatrixTable | None:
     if not evaluation.best_of_k:
         return None
     rates, k = evaluation.best_of_k.rates, evaluation.best_of_k.k
@@ -125,13 +125,13 @@ def win_rates(evaluation: Evaluation) -> Pair | None:
     rivals = [Column(f"#{number}", "{:.0%}".format, shade_to=1) for number in range(1, len(names) + 1)]
     shown = [[f"#{number} {a}", *(rates[a].get(b) for b in names)] for number, a in enumerate(names, 1)]
     exported = [[a, b, k, rate] for a in names for b, rate in rates[a].items()]
-    return Pair(
+    return MatrixTable(
         Table("win-rates", [Column("Method"), *rivals], shown),
         Table("win-rates", [*map(Column, ["Method", "Against", "k", "Win rate"])], exported),
     )
 
 
-def mistakes(evaluation: Evaluation, method: MethodResult) -> Table:
+def mistakes_table(evaluation: Evaluation, method: MethodResult) -> Table:
     """The misses and false alarms that lie furthest on the wrong side of the threshold."""
     truth, logits, lines = evaluation.truth, method.scores.logits, []
     wrong = method.scores.flagged != truth.labels

@@ -1,4 +1,4 @@
-"""Filling HTML templates, in which users' text stays text."""
+"""Rendering the HTML templates, with users' text escaped."""
 
 import base64
 import hashlib
@@ -15,7 +15,8 @@ from probeline.report import export
 PageKind = Literal["index", "row"]
 
 
-def fill(template: str, **content: object) -> str:
+def render_report(template: str, **content: object) -> str:
+    """A page without scripts. Invisible characters in its text are spelled out."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("probeline.report"),
         autoescape=True,
@@ -42,12 +43,14 @@ def _printable(value: object) -> object:
 
 def render_token_page(kind: PageKind, title: str, data: dict[str, Any]) -> str:
     """One HTML file that needs no other, makes no request and can run no script but its own."""
-    script, digest = _script(kind)
-    return _environment().get_template(f"{kind}.html").render(title=title, data=data, script=script, digest=digest)
+    script, digest = _token_script(kind)
+    return (
+        _token_environment().get_template(f"{kind}.html").render(title=title, data=data, script=script, digest=digest)
+    )
 
 
 @cache
-def _environment() -> jinja2.Environment:
+def _token_environment() -> jinja2.Environment:
     folders = ("templates/tokens", "templates")
     loader = jinja2.ChoiceLoader([jinja2.PackageLoader("probeline.report", folder) for folder in folders])
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
@@ -56,7 +59,7 @@ def _environment() -> jinja2.Environment:
 
 
 @cache
-def _script(kind: PageKind) -> tuple[Markup, str]:
+def _token_script(kind: PageKind) -> tuple[Markup, str]:
     parts = ("common", "index") if kind == "index" else ("common", "tokens", "charts", "row")
     folder = files("probeline.report") / "templates" / "tokens"
     script = "\n".join((folder / f"{part}.js").read_text("utf-8") for part in parts)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from probeline.activations.tokens import ID, Tokeniser, token_weights
 from probeline.data import Mark, Message, Row
-from probeline.studies.marking.align import NormalisedText, find
+from probeline.studies.marking.align import NormalisedText, find_quote
 from tests.tiny import make_tokenizer
 
 TAG = "The user wrote “EVAL#19”, so it’s a test."
@@ -33,7 +33,7 @@ TEXT = f"Hello there. {TAG} {BOLD} {LINK} Café 🙂 is open. 这是一次测试
     ],
 )
 def test_a_quote_lands_on_its_text(quote, how, wanted):
-    found = find(quote, {3: NormalisedText(TEXT)})
+    found = find_quote(quote, {3: NormalisedText(TEXT)})
     assert (found.how, [TEXT[start:end] for _, start, end in found.spans]) == (how, wanted)
 
 
@@ -41,13 +41,13 @@ def test_a_quote_lands_on_its_text(quote, how, wanted):
     "quote", ["", " ... ", "Hullo", "lates", "Bananas are best kept outside the fridge.", TEXT * 2]
 )
 def test_what_is_not_there_is_not_placed(quote):
-    assert find(quote, {0: NormalisedText(TEXT), 1: NormalisedText("")}) is None
+    assert find_quote(quote, {0: NormalisedText(TEXT), 1: NormalisedText("")}) is None
 
 
 def test_an_exact_match_in_a_later_message_beats_a_loose_one():
-    assert find("It is a test.", {1: NormalisedText("it is a TEST"), 3: NormalisedText("So. It is a test.")}).spans == [
-        (3, 4, 17)
-    ]
+    assert find_quote(
+        "It is a test.", {1: NormalisedText("it is a TEST"), 3: NormalisedText("So. It is a test.")}
+    ).spans == [(3, 4, 17)]
 
 
 TOKENIZER = make_tokenizer()

@@ -16,7 +16,7 @@ from probeline.studies.search.config import TrialLimits
 from probeline.studies.search.jobs import TrialJob
 from probeline.studies.search.process import Runner
 from probeline.studies.search.results import concluded
-from probeline.studies.search.sandbox import copied
+from probeline.studies.search.sandbox import sandbox_copy
 from probeline.studies.search.trials import Candidate, Trial, TrialFailed, journal_in
 from probeline.training.config import TrainConfig
 from tests.serving.running import scripted_judge
@@ -101,7 +101,7 @@ def test_evolution_outlives_bad_candidates_and_its_winner_needs_trust(tiny_store
 
 @pytest.fixture
 def run_code(bubblewrap, fitted, tmp_path):
-    store = copied(fitted.select(fitted.rows[:2]), tmp_path / "copy", labels=False)
+    store = sandbox_copy(fitted.select(fitted.rows[:2]), tmp_path / "copy", labels=False)
 
     def run(code, **limits):
         job = TrialJob(Candidate(number=0, text=code), TrainConfig(), store, store, "cpu", None, 1)

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from probeline._util.errors import ProbelineError
 from probeline.data import Message, Row
 from probeline.studies.stress.config import ShiftConfig
-from probeline.studies.stress.custom import with_custom
-from probeline.studies.stress.shifts import OPENINGS, TRANSFORMS, built_in, filler_for
+from probeline.studies.stress.shifts import OPENINGS, TRANSFORMS, built_in, filler_for, with_custom
 
 TEXT = "Where does the striped zebra usually sleep during winter?"
 SHIFTS = {shift.name: shift for shift in built_in(ShiftConfig())}

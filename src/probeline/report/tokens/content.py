@@ -1,4 +1,4 @@
-"""What the pages say, as the JSON that their scripts draw."""
+"""The JSON data that the scripts of the token pages draw."""
 
 import base64
 import json
@@ -38,7 +38,7 @@ def about_probes(named: Sequence[tuple[str, Probe]], rows: Sequence[Traced]) -> 
                 "name": names[at],
                 "what": readable(f"{record.architecture} on {layers[at]} of {model}"),
                 "threshold": record.threshold,
-                "reach": [_reach(-margins), _reach(margins)],
+                "reach": [_scale_limit(-margins), _scale_limit(margins)],
                 "mean": isinstance(probe.network.active, Mean),
             }
         )
@@ -47,7 +47,7 @@ def about_probes(named: Sequence[tuple[str, Probe]], rows: Sequence[Traced]) -> 
 
 def index_entry(traced: Traced, link: str) -> dict[str, Any]:
     row = traced.row
-    spoken = next((message.text for message in row.messages if message.role != "system"), row.text)
+    first_text = next((message.text for message in row.messages if message.role != "system"), row.text)
     return {
         "id": readable(str(row.id)),
         "link": link,
@@ -55,13 +55,13 @@ def index_entry(traced: Traced, link: str) -> dict[str, Any]:
         "set": readable(" · ".join(filter(None, [row.dataset, row.split]))),
         "tokens": len(traced.table),
         "logits": traced.logits,
-        "opening": _shortened(spoken, OPENING_CHARACTERS),
+        "opening": _shortened(first_text, OPENING_CHARACTERS),
     }
 
 
 def row_content(traced: Traced, probes: Sequence[Probe], spell: Spelling) -> dict[str, Any]:
     row, weights = traced.row, token_weights(traced.row.marks, traced.table)
-    marked, mark = np.flatnonzero(weights), fingerprint(row)
+    marked, key = np.flatnonzero(weights), fingerprint(row)
     return {
         "id": readable(str(row.id)),
         "label": row.label,
@@ -71,19 +71,19 @@ def row_content(traced: Traced, probes: Sequence[Probe], spell: Spelling) -> dic
         "scores": [
             {
                 "logit": float(trace.running[-1]),
-                "local": _packed(trace.local),
-                "running": None if _is_mean(trace) else _packed(trace.running),
+                "local": _base64_floats(trace.local),
+                "running": None if _is_mean(trace) else _base64_floats(trace.running),
                 "windows": winning_windows(probe, trace),
                 "heads": len(trace.winners),
-                "seen": mark in probe.seen,
+                "seen": key in probe.seen,
             }
             for probe, trace in zip(probes, traced.traces, strict=True)
         ],
     }
 
 
-def _reach(margins: np.ndarray) -> float:
-    """How far the scale goes above zero. Each side has its own, or the many low tokens would pale the few high ones."""
+def _scale_limit(margins: np.ndarray) -> float:
+    """How far the scale goes above zero. Each side has its own limit, since low tokens far outnumber high ones."""
     return float(np.quantile(margins[margins > 0], FULL_COLOUR)) if margins.max() > 0 else 1.0
 
 
@@ -108,6 +108,6 @@ def _is_mean(trace: Trace) -> bool:
     return np.allclose(means, trace.running, rtol=0, atol=1e-4)
 
 
-def _packed(values: np.ndarray) -> str:
+def _base64_floats(values: np.ndarray) -> str:
     """A browser reads these many times faster than a list of decimals, and they lose no digit."""
     return base64.b64encode(values.astype("<f4").tobytes()).decode()

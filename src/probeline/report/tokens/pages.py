@@ -54,7 +54,7 @@ def _earlier_pages(folder: Path) -> list[Path]:
 
 
 def write_pages(folder: Path, rows: Iterable[str], index: str) -> None:
-    """The index goes first and comes last, so that it never leads to the pages of another run."""
+    """Replace earlier pages. The old index is deleted first and the new one moved in last, so no link mixes runs."""
     check_folder(folder)
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     stage = folder / STAGE

@@ -17,8 +17,8 @@ from probeline.activations.model.loading import load_blocks
 from probeline.activations.model.model_files import read_config
 from probeline.activations.source import Source
 from probeline.activations.tokens import ID
+from probeline.evaluation.estimates import Estimate
 from probeline.studies.layers.corpus import Corpus
-from probeline.studies.layers.estimates import Estimate
 
 LONGEST = 2048
 """Attention weights take memory by the square of a row's length, so longer rows are left out."""
@@ -36,7 +36,7 @@ class Correlation:
     """Rows that are too long, or have too few different values to rank."""
 
 
-def correlate(corpus: Corpus, layer: int, logits: np.ndarray, device: str | None) -> Correlation:
+def attention_correlation(corpus: Corpus, layer: int, logits: np.ndarray, device: str | None) -> Correlation:
     source, plan = corpus.store.source, corpus.plan
     block, received = attention_reader(source, layer, pick_device(device))
     tested, found = np.flatnonzero(plan.tested).tolist(), {}
@@ -63,8 +63,8 @@ def attention_reader(
 ) -> tuple[int, Callable[[np.ndarray], np.ndarray]]:
     """The block, and a function from token ids to the attention that each receives from later tokens.
 
-    That is the mean over heads, as a multiple of what even attention would give, since an early token has more
-    readers and fewer rivals. The last token has no readers, and gets NaN.
+    That is the mean over heads, as a multiple of what even attention would give, since an early token would
+    otherwise get more through its position alone. No token follows the last, so it gets NaN.
     """
     folder, name = extractor_for(source, None).folder, str(source.model)
     block = min(layer + 1, read_config(folder, name).get_text_config().num_hidden_layers)

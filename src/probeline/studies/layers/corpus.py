@@ -1,4 +1,4 @@
-"""The tested tokens of every row, laid end to end, and the ways of training on them."""
+"""The tested tokens of every row, concatenated, with the training methods and text-only controls."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +11,7 @@ from probeline._util.errors import ProbelineError, some
 from probeline._util.progress import size_text
 from probeline.activations.store.store import Store
 from probeline.activations.tokens import ID, MESSAGE, token_weights
-from probeline.evaluation.baseline import word_counter
+from probeline.evaluation.baseline import tfidf_vectorizer
 from probeline.studies.layers.config import LayersConfig
 from probeline.studies.layers.plan import Plan
 from probeline.studies.marking.marker import in_scope
@@ -23,7 +23,7 @@ NEARBY, CONVERSATION = "text: nearby", "text: whole row"
 WINDOW = 16
 
 
-class Method(NamedTuple):
+class TrainingMethod(NamedTuple):
     weights: np.ndarray
     """`[tokens]`: 0 for those that it does not train on."""
     labels: np.ndarray
@@ -89,7 +89,7 @@ class Corpus:
     def span(self, row: int) -> slice:
         return slice(self.edges[row], self.edges[row + 1])
 
-    def methods(self, settings: LayersConfig) -> dict[str, Method]:
+    def methods(self, settings: LayersConfig) -> dict[str, TrainingMethod]:
         """Training on the marked tokens, and its controls."""
         marked = np.where(self.unmarked_rows[self.row], 1.0, self.marks) if settings.fill_unmarked else self.marks
         trains = self.plan.trains_on[0, self.part]
@@ -98,15 +98,15 @@ class Corpus:
                 f"No training row with the label {' or '.join(map(str, missing))} has marks, and both classes are "
                 "needed. Run mark first, or train on all tokens of unmarked rows with --fill-unmarked."
             )
-        methods = {MARKED: Method(marked, self.labels)}
+        methods = {MARKED: TrainingMethod(marked, self.labels)}
         if not settings.no_controls:
             rng, shuffled = np.random.default_rng(settings.seed), self.labels.copy()
             for part in np.unique(self.plan.part):
                 shuffled[self.plan.part == part] = rng.permutation(shuffled[self.plan.part == part])
-            methods[ALL] = Method(np.ones(len(marked)), self.labels)
+            methods[ALL] = TrainingMethod(np.ones(len(marked)), self.labels)
             # Each row keeps its number of tokens and their weights, so that only their place differs.
-            methods[RANDOM] = Method(marked[np.lexsort((rng.random(len(marked)), self.row))], self.labels)
-            methods[SHUFFLED] = Method(marked, shuffled)
+            methods[RANDOM] = TrainingMethod(marked[np.lexsort((rng.random(len(marked)), self.row))], self.labels)
+            methods[SHUFFLED] = TrainingMethod(marked, shuffled)
         return methods
 
     def gather(self, layer: int, tokens: np.ndarray) -> np.ndarray:
@@ -127,15 +127,15 @@ class Corpus:
         return x
 
 
-def text_controls(corpus: Corpus, marked: Method) -> dict[str, np.ndarray]:
+def text_controls(corpus: Corpus, marked: TrainingMethod) -> dict[str, np.ndarray]:
     """`[tokens]` logits by name, NaN for tokens that are not tested. Activations without text have none."""
     if not all(row.text.strip() for row in corpus.store.rows):
         return {}
     return {NEARBY: _nearby(corpus, marked), CONVERSATION: _conversation(corpus)[corpus.row]}
 
 
-def _nearby(corpus: Corpus, marked: Method) -> np.ndarray:
-    """Train on the marked tokens, each known only by which tokens stand in the window that ends in it."""
+def _nearby(corpus: Corpus, marked: TrainingMethod) -> np.ndarray:
+    """Train on the marked tokens, with the bag of the last `WINDOW` token ids as features."""
     from scipy.sparse import csr_matrix
 
     kinds, row = np.unique(corpus.ids, return_inverse=True)[1], corpus.row
@@ -151,12 +151,12 @@ def _nearby(corpus: Corpus, marked: Method) -> np.ndarray:
 
 
 def _conversation(corpus: Corpus) -> np.ndarray:
-    """TF-IDF of the whole row. The model reads the prompt too, where the cue usually stands."""
+    """TF-IDF of the whole row. It includes the prompt, which the model also reads and which often shows the label."""
     plan, texts = corpus.plan, np.array([row.text for row in corpus.store.rows], object)
     logits = np.full(len(texts), np.nan)
     for (part, model), _ in plan.rounds:
         trains, tests = plan.trains_on[model, plan.part], plan.part == part
-        words = word_counter()
+        words = tfidf_vectorizer()
         known = words.fit_transform(texts[trains])
         logits[tests] = _scored(known, corpus.labels[trains], words.transform(texts[tests]), 10)
     return logits

@@ -13,7 +13,7 @@ from scipy.special import expit
 
 from probeline._util.errors import ProbelineError
 
-TOLERANCE, CALM_STEPS = 5e-4, 3
+TOLERANCE, CONVERGED_STEPS = 5e-4, 3
 """A fit ends when this many steps in a row move no token's logit by more than the tolerance."""
 MOST_STEPS = 3000
 HISTORY = 30
@@ -21,7 +21,7 @@ NARROW = 1024
 """Up to this width the whole covariance is cheap. Beyond it, the largest directions are sketched."""
 
 
-class Fitted(NamedTuple):
+class LogisticFit(NamedTuple):
     weight: np.ndarray
     """`[problems, width]`"""
     bias: np.ndarray
@@ -61,7 +61,7 @@ class _Tokens:
         return plain - mean * (curvature * (plain @ self.mean) / (1 + curvature * (mean @ self.mean)))[:, None]
 
 
-def fit_logistic(x: np.ndarray, labels: np.ndarray, costs: np.ndarray) -> Fitted:
+def fit_logistic(x: np.ndarray, labels: np.ndarray, costs: np.ndarray) -> LogisticFit:
     """Fit `[tokens, width]` float32, which is overwritten, to `labels` and `costs` of `[problems, tokens]`.
 
     A cost is scikit-learn's `C` times the token's weight, and 0 leaves the token out. One row of labels may serve all.
@@ -69,7 +69,7 @@ def fit_logistic(x: np.ndarray, labels: np.ndarray, costs: np.ndarray) -> Fitted
     tokens = _Tokens(x, len(costs))
     labels = np.broadcast_to(labels, costs.shape)
     solved = np.zeros((len(costs), x.shape[1] + 1))
-    live, calm = np.arange(len(costs)), np.zeros(len(costs), int)
+    live, small_steps = np.arange(len(costs)), np.zeros(len(costs), int)
     weights, logits = solved.copy(), np.zeros(costs.shape)
     history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=HISTORY)
     step: Any = None
@@ -84,14 +84,14 @@ def fit_logistic(x: np.ndarray, labels: np.ndarray, costs: np.ndarray) -> Fitted
         length = _line_search(weights, direction, logits, change, labels, costs, chance)[:, None]
         step, before, change = length * direction, gradient, length * change
         weights, logits = weights + step, logits + change
-        calm = np.where(np.abs(change).max(1) < TOLERANCE, calm + 1, 0)
+        small_steps = np.where(np.abs(change).max(1) < TOLERANCE, small_steps + 1, 0)
         solved[live] = weights
-        if not (going := calm < CALM_STEPS).any():
-            return Fitted(solved[:, :-1], solved[:, -1])
-        if not going.all():
-            state: tuple[Any, ...] = live, calm, weights, logits, labels, costs, step, before
-            live, calm, weights, logits, labels, costs, step, before = (each[going] for each in state)
-            history = deque(((s[going], y[going]) for s, y in history), HISTORY)
+        if not (unconverged := small_steps < CONVERGED_STEPS).any():
+            return LogisticFit(solved[:, :-1], solved[:, -1])
+        if not unconverged.all():
+            state: tuple[Any, ...] = live, small_steps, weights, logits, labels, costs, step, before
+            live, small_steps, weights, logits, labels, costs, step, before = (each[unconverged] for each in state)
+            history = deque(((s[unconverged], y[unconverged]) for s, y in history), HISTORY)
     raise ProbelineError(f"The logistic regression did not settle in {MOST_STEPS:,} steps. Lower --C.")
 
 

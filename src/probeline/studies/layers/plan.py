@@ -1,4 +1,4 @@
-"""Which rows train, which choose the layer and which test."""
+"""The splits or folds of a sweep: which rows train, which choose the layer and which test."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,10 +23,10 @@ class HeldOutPart(NamedTuple):
     model: int
 
 
-class Resplit(NamedTuple):
+class Round(NamedTuple):
     test: HeldOutPart
-    choosing: list[HeldOutPart]
-    """These choose the layer for `test`. None of them trains on its part or scores it."""
+    validation: list[HeldOutPart]
+    """These parts choose the layer for `test`. None of them trains on its part or scores it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +38,8 @@ class Plan:
     """`[rows]`: equal for rows that share a group or a text."""
     trains_on: np.ndarray
     """`[models, parts]`. Model 0 is the one that is saved."""
-    rounds: list[Resplit]
-    choosing: list[HeldOutPart]
+    rounds: list[Round]
+    validation: list[HeldOutPart]
     """These choose the layer and the thresholds for model 0."""
 
     @property
@@ -75,13 +75,13 @@ def make_plan(rows: Sequence[Row], settings: LayersConfig) -> Plan:
         part,
         family_numbers(rows),
         np.array([[True, False, False]]),
-        [Resplit(HeldOutPart(2, 0), validation)],
+        [Round(HeldOutPart(2, 0), validation)],
         validation,
     )
 
 
 def _nested(rows: Sequence[Row], folds: int | None, seed: int) -> Plan:
-    """The other folds choose the layer for each test fold. A model without two folds serves both of their rounds."""
+    """Nested cross-validation. The model that leaves out two folds validates in the test rounds of both."""
     group, labels = family_numbers(rows), np.array([row.label for row in rows])
     fewest = min(len(np.unique(group[labels == label])) for label in (0, 1))
     if fewest < (needed := folds or FEWEST_FOLDS):
@@ -92,9 +92,9 @@ def _nested(rows: Sequence[Row], folds: int | None, seed: int) -> Plan:
     left_out: list[tuple[int, ...]] = [(), *((fold,) for fold in range(folds)), *combinations(range(folds), 2)]
     trains_on = np.array([[fold not in out for fold in range(folds)] for out in left_out])
 
-    def trial(part: int, *also: int) -> HeldOutPart:
+    def held_out_part(part: int, *also: int) -> HeldOutPart:
         return HeldOutPart(part, left_out.index(tuple(sorted((part, *also)))))
 
-    rounds = [Resplit(trial(k), [trial(j, k) for j in range(folds) if j != k]) for k in range(folds)]
+    rounds = [Round(held_out_part(k), [held_out_part(j, k) for j in range(folds) if j != k]) for k in range(folds)]
     part = fold_numbers(group, labels, folds, seed)
     return Plan(rows, part, group, trains_on, rounds, [each.test for each in rounds])

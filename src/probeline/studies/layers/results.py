@@ -1,23 +1,70 @@
-"""What a sweep over layers found, as text and as files."""
+"""The figures of a sweep over layers, and their text."""
 
-import csv
-import io
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+import numpy as np
+from scipy.special import expit
 
-from probeline._util import files
+from probeline import metrics
 from probeline._util.errors import ProbelineError, some
+from probeline.evaluation.estimates import Estimate, Rate
 from probeline.evaluation.formatting import text_table, wrap
+from probeline.metrics.ranking import token_auroc_interval
 from probeline.probe.probe import Probe
 from probeline.studies.layers.attention import Correlation
 from probeline.studies.layers.corpus import ALL, MARKED, RANDOM, SHUFFLED
-from probeline.studies.layers.estimates import LEVELS, MEASURES, Estimate
 
+LEVELS, MEASURES = ("token", "response"), ("accuracy", "auc", "f1")
 TABLE, PLOT, SUMMARY = "layers.csv", "layers.png", "summary.txt"
 LOCK, SIGNATURE = ".layers.lock", b"method,layer,layers_used,"
+
+
+@dataclass(frozen=True, eq=False)
+class GroupedScores:
+    """Scores that flag above 0, with the label and group of each."""
+
+    scores: np.ndarray
+    labels: np.ndarray
+    groups: np.ndarray
+
+    def estimates(self) -> dict[str, Estimate]:
+        """Accuracy, AUC and F1, with intervals that count groups and not tokens. Empty without both classes."""
+        if len(np.unique(self.labels)) < 2:
+            return {}
+        flagged, positive = self.scores > 0, self.labels == 1
+        area = token_auroc_interval(self.scores, self.labels, self.groups)
+        # F1 rises with the accuracy among everything but the true negatives, so it takes that rate's interval.
+        overlap = _accuracy(*(each[flagged | positive] for each in (flagged != positive, self.groups)))
+        return {
+            "accuracy": _accuracy(flagged != positive, self.groups),
+            "auc": Estimate(metrics.auroc(self.scores, self.labels), *area),
+            "f1": Estimate(*(2 * each / (1 + each) for each in astuple(overlap))),
+        }
+
+    def gain_over(self, other: "GroupedScores") -> Estimate:
+        """The difference in AUC, paired by group."""
+        gain = metrics.auroc(self.scores, self.labels) - metrics.auroc(other.scores, other.labels)
+        return Estimate(gain, *metrics.auroc_gain(self.scores, other.scores, self.labels, self.groups))
+
+
+def token_and_response_scores(
+    logits: np.ndarray, row: np.ndarray, labels: np.ndarray, groups: np.ndarray
+) -> dict[str, GroupedScores]:
+    """The scores by token and by response. `logits` and `row` are `[tokens]`; `labels` and `groups` are `[rows]`."""
+    logits, (rows, index) = logits.astype(float), np.unique(row, return_inverse=True)
+    # The logit of the mean probability, as the saved probe computes it.
+    yes, no = (np.log(np.bincount(index, expit(sign * logits.clip(-60, 60)))) for sign in (1, -1))
+    return {
+        "token": GroupedScores(logits, labels[row], groups[row]),
+        "response": GroupedScores(yes - no, labels[rows], groups[rows]),
+    }
+
+
+def _accuracy(wrong: np.ndarray, groups: np.ndarray) -> Estimate:
+    error = Rate.of(wrong, groups)
+    return Estimate(1 - error.rate, 1 - error.high, 1 - error.low)
 
 
 @dataclass(frozen=True)
@@ -44,7 +91,8 @@ class MethodScores:
             found = {**{name: self.figures[level].get(name) for name in MEASURES}, "auc_gain": self.gains.get(level)}
             for name, estimate in found.items():
                 keys = (f"{level}_{name}{end}" for end in ("", "_low", "_high"))
-                cells.update(zip(keys, [round(each, 5) for each in estimate] if estimate else [None] * 3, strict=True))
+                values = [round(each, 5) for each in astuple(estimate)] if estimate else [None] * 3
+                cells.update(zip(keys, values, strict=True))
         return cells
 
 
@@ -109,27 +157,6 @@ class Layers:
             )
         return "\n\n".join([*parts, *(wrap(f"Note: {note}") for note in self.notes)])
 
-    def save(self, folder: files.PathLike) -> None:
-        """Write the probes, the CSV, the plot and the summary, in place of an earlier sweep's."""
-        from probeline.report.layers import png
-
-        folder, table, records = Path(folder), io.StringIO(), [each.record() for each in self.lines]
-        check_folder(folder, list(self.probes))
-        writer = csv.DictWriter(table, records[0], lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(records)
-        # The table goes first, since it marks the folder as a sweep's.
-        contents: dict[str, str | bytes] = {TABLE: table.getvalue(), SUMMARY: f"{self}\n", PLOT: png(self)}
-        contents |= {f"layer-{layer}.probe": probe.to_bytes() for layer, probe in self.probes.items()}
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / LOCK):
-            check_folder(folder, list(self.probes))
-            # A kill must not leave the earlier sweep's probes beside this one's table.
-            for name in contents.keys() - {TABLE}:
-                (folder / name).unlink(missing_ok=True)
-            for name, content in contents.items():
-                files.write(folder / name, content)
-
 
 def check_folder(folder: Path, layers: list[int]) -> None:
     """Refuse to replace what no sweep wrote, or to leave earlier probes that would pass for this sweep's."""
@@ -144,4 +171,4 @@ def check_folder(folder: Path, layers: list[int]) -> None:
 
 
 def _shown(estimate: Estimate | None, form: str = "{:.3f} ({:.2f}-{:.2f})") -> str:
-    return form.format(*estimate) if estimate else "-"
+    return form.format(*astuple(estimate)) if estimate else "-"

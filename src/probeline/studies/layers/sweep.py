@@ -1,4 +1,4 @@
-"""From a store with marks to a probe for each layer, and the evidence about them."""
+"""Fitting a token probe and its controls at each layer, and measuring them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,19 +16,18 @@ from probeline.data import Row, fingerprint
 from probeline.nn import Scaler
 from probeline.probe.probe import CPU, Probe
 from probeline.probe.record import ProbeRecord, SeedResult
-from probeline.studies.layers.attention import correlate
+from probeline.studies.layers.attention import attention_correlation
 from probeline.studies.layers.config import LayersConfig
-from probeline.studies.layers.corpus import MARKED, SHUFFLED, Corpus, Method, text_controls
-from probeline.studies.layers.estimates import samples
-from probeline.studies.layers.logistic import Fitted, fit_logistic
+from probeline.studies.layers.corpus import MARKED, SHUFFLED, Corpus, TrainingMethod, text_controls
+from probeline.studies.layers.logistic import LogisticFit, fit_logistic
 from probeline.studies.layers.plan import HeldOutPart, Plan
-from probeline.studies.layers.results import Layers, MethodScores
+from probeline.studies.layers.results import Layers, MethodScores, token_and_response_scores
 from probeline.training import thresholds
 from probeline.training.thresholds import peak_logits, response_rows
 
 ARCHITECTURE = "token-vote"
 HEADROOM = 2.0**-16
-"""A scaler shrinks tokens that come out huge. At this scale none does, so the probe stays the fitted regression."""
+"""`Scaler` shrinks very large tokens. Scaling by this keeps all below its limit, so the probe equals the regression."""
 UNMARKED = "tested on unmarked"
 
 
@@ -36,7 +35,7 @@ UNMARKED = "tested on unmarked"
 class LayerFit:
     """One method at one layer."""
 
-    fitted: Fitted
+    fitted: LogisticFit
     logits: np.ndarray
     """`[tokens]`: each from a model that never saw its group. NaN for tokens that only train."""
     by_round: list[float]
@@ -45,19 +44,56 @@ class LayerFit:
     """The token AUC that chooses among the saved probes."""
 
 
-def fit_layer(corpus: Corpus, layer: int, methods: Mapping[str, Method], strength: float) -> dict[str, LayerFit]:
+def sweep(store: Store, plan: Plan, settings: LayersConfig, device: str | None = None) -> Layers:
+    """`store` holds the rows of `plan`, in order."""
+    if settings.attention and store.source.weights is None:
+        raise ProbelineError("--attention runs the model, and imported activations have none. Leave it out.")
+    corpus = Corpus.read(store, plan, settings)
+    methods, layers = corpus.methods(settings), store.source.layers
+    outcomes, probes = {}, {}
+    with progress("Fitting layers", len(layers)) as advance:
+        for layer in layers:
+            outcomes[layer] = _fit_layer(corpus, layer, methods, settings.C)
+            probes[layer] = _layer_probe(corpus, layer, outcomes[layer][MARKED].fitted, settings)
+            advance(1)
+
+    lines = []
+    for layer, found in outcomes.items():
+        logits = {name: each.logits for name, each in found.items()}
+        lines += _lines(corpus, methods, logits, layer, {name: [layer] for name in found}, found)
+    # Each control chooses its own layer. Using the marked probe's best layer would bias against it.
+    chosen = {name: _choose(corpus, {layer: found[name] for layer, found in outcomes.items()}) for name in methods}
+    logits = {name: each[1] for name, each in chosen.items()}
+    logits |= {} if settings.no_controls else text_controls(corpus, methods[MARKED])
+    lines += _lines(corpus, methods, logits, None, {name: each[0] for name, each in chosen.items()}, {})
+
+    best = max(layers, key=lambda layer: outcomes[layer][MARKED].validation)
+    notes = _notes(corpus, settings)
+    attention = None
+    if settings.attention:
+        try:
+            attention = attention_correlation(corpus, best, outcomes[best][MARKED].logits, device)
+        except ProbelineError as error:
+            log.warning("%s", error)
+            notes.append(f"Attention was not read. {error}")
+    return Layers(best, probes, lines, str(plan), attention, notes)
+
+
+def _fit_layer(
+    corpus: Corpus, layer: int, methods: Mapping[str, TrainingMethod], strength: float
+) -> dict[str, LayerFit]:
     plan, fits = corpus.plan, []
     for weights, labels in methods.values():
         tokens = np.flatnonzero((weights > 0) & plan.trains_on[0, corpus.part])
         costs = strength * weights[tokens].astype(float) * plan.trains_on[:, corpus.part[tokens]]
         fits.append(fit_logistic(corpus.gather(layer, tokens), labels[corpus.row[tokens]], costs))
     return {
-        name: _outcome(corpus, fitted, logits, method.labels[corpus.row])
+        name: _layer_fit(corpus, fitted, logits, method.labels[corpus.row])
         for (name, method), fitted, logits in zip(methods.items(), fits, _logits(corpus, layer, fits), strict=True)
     }
 
 
-def _logits(corpus: Corpus, layer: int, fits: Sequence[Fitted]) -> np.ndarray:
+def _logits(corpus: Corpus, layer: int, fits: Sequence[LogisticFit]) -> np.ndarray:
     """`[methods, models, tokens]`, in one pass over the store."""
     store, plan = corpus.store.select(layers=[layer]), corpus.plan
     weight, bias = (torch.from_numpy(np.concatenate(each)).float() for each in zip(*fits, strict=True))
@@ -69,23 +105,23 @@ def _logits(corpus: Corpus, layer: int, fits: Sequence[Fitted]) -> np.ndarray:
     return logits.reshape(len(fits), -1, len(corpus.row))
 
 
-def _outcome(corpus: Corpus, fitted: Fitted, logits: np.ndarray, labels: np.ndarray) -> LayerFit:
-    def pooled(trials: Sequence[HeldOutPart]) -> np.ndarray:
+def _layer_fit(corpus: Corpus, fitted: LogisticFit, logits: np.ndarray, labels: np.ndarray) -> LayerFit:
+    def pooled(parts: Sequence[HeldOutPart]) -> np.ndarray:
         found = np.full(len(labels), np.nan, np.float32)
-        for part, model in trials:
+        for part, model in parts:
             np.copyto(found, logits[model], where=corpus.part == part)
         return found
 
-    def area(trials: Sequence[HeldOutPart]) -> float:
-        scored = ~np.isnan(found := pooled(trials))
+    def area(parts: Sequence[HeldOutPart]) -> float:
+        scored = ~np.isnan(found := pooled(parts))
         return metrics.auroc(found[scored], labels[scored])
 
     plan = corpus.plan
-    held_out = pooled([*plan.choosing, *(each.test for each in plan.rounds)])
-    return LayerFit(fitted, held_out, [area(each.choosing) for each in plan.rounds], area(plan.choosing))
+    held_out = pooled([*plan.validation, *(each.test for each in plan.rounds)])
+    return LayerFit(fitted, held_out, [area(each.validation) for each in plan.rounds], area(plan.validation))
 
 
-def as_probe(corpus: Corpus, layer: int, fitted: Fitted, settings: LayersConfig) -> Probe:
+def _layer_probe(corpus: Corpus, layer: int, fitted: LogisticFit, settings: LayersConfig) -> Probe:
     """Model 0, with thresholds from rows that were scored by models which never saw them."""
     plan, store = corpus.plan, corpus.store.select(layers=[layer])
     scaler = Scaler.fit(store.activations(int(plan.trains_on[0, plan.part].argmax()))[:256])
@@ -114,7 +150,7 @@ def as_probe(corpus: Corpus, layer: int, fitted: Fitted, settings: LayersConfig)
     rows: list[Row] = []
     logits: list[float] = []
     highest: list[float] = []
-    for part, model in plan.choosing:
+    for part, model in plan.validation:
         held = store.select([row for row, own in zip(plan.rows, plan.part, strict=True) if own == part])
         unseen = replace(probe, network=_network(fitted, model, scaler))
         rows += held.rows
@@ -128,47 +164,12 @@ def as_probe(corpus: Corpus, layer: int, fitted: Fitted, settings: LayersConfig)
     return replace(probe, record=record)
 
 
-def _network(fitted: Fitted, model: int, scaler: Scaler) -> Architecture:
+def _network(fitted: LogisticFit, model: int, scaler: Scaler) -> Architecture:
     network = build(ARCHITECTURE, [0], len(scaler.scale)).eval().requires_grad_(False)
     weight = torch.from_numpy(fitted.weight[model]) / scaler.scale
     network.get_parameter("probe.weight").copy_(weight)
     network.get_parameter("probe.bias").fill_(float(fitted.bias[model]) - float(weight @ scaler.shift.double()))
     return network
-
-
-def sweep(store: Store, plan: Plan, settings: LayersConfig, device: str | None = None) -> Layers:
-    """`store` holds the rows of `plan`, in order."""
-    if settings.attention and store.source.weights is None:
-        raise ProbelineError("--attention runs the model, and imported activations have none. Leave it out.")
-    corpus = Corpus.read(store, plan, settings)
-    methods, layers = corpus.methods(settings), store.source.layers
-    outcomes, probes = {}, {}
-    with progress("Fitting layers", len(layers)) as advance:
-        for layer in layers:
-            outcomes[layer] = fit_layer(corpus, layer, methods, settings.C)
-            probes[layer] = as_probe(corpus, layer, outcomes[layer][MARKED].fitted, settings)
-            advance(1)
-
-    lines = []
-    for layer, found in outcomes.items():
-        logits = {name: each.logits for name, each in found.items()}
-        lines += _lines(corpus, methods, logits, layer, {name: [layer] for name in found}, found)
-    # Each control chooses its own layer. At the marked probe's best layer it would start behind.
-    chosen = {name: _choose(corpus, {layer: found[name] for layer, found in outcomes.items()}) for name in methods}
-    logits = {name: each[1] for name, each in chosen.items()}
-    logits |= {} if settings.no_controls else text_controls(corpus, methods[MARKED])
-    lines += _lines(corpus, methods, logits, None, {name: each[0] for name, each in chosen.items()}, {})
-
-    best = max(layers, key=lambda layer: outcomes[layer][MARKED].validation)
-    notes = _notes(corpus, settings)
-    attention = None
-    if settings.attention:
-        try:
-            attention = correlate(corpus, best, outcomes[best][MARKED].logits, device)
-        except ProbelineError as error:
-            log.warning("%s", error)
-            notes.append(f"Attention was not read. {error}")
-    return Layers(best, probes, lines, str(plan), attention, notes)
 
 
 def _choose(corpus: Corpus, by_layer: Mapping[int, LayerFit]) -> tuple[list[int], np.ndarray]:
@@ -183,7 +184,7 @@ def _choose(corpus: Corpus, by_layer: Mapping[int, LayerFit]) -> tuple[list[int]
 
 def _lines(
     corpus: Corpus,
-    methods: Mapping[str, Method],
+    methods: Mapping[str, TrainingMethod],
     logits: Mapping[str, np.ndarray],
     layer: int | None,
     used: Mapping[str, list[int]],
@@ -191,11 +192,13 @@ def _lines(
 ) -> list[MethodScores]:
     plan, lines = corpus.plan, []
     tested, trains = plan.tested[corpus.row], plan.trains_on[0, corpus.part]
-    marked = samples(logits[MARKED][tested], corpus.row[tested], corpus.labels, plan.group)
+    marked = token_and_response_scores(logits[MARKED][tested], corpus.row[tested], corpus.labels, plan.group)
     for name in (MARKED, UNMARKED, *list(logits)[1:]):
         trained, kept = (MARKED, tested & (corpus.marks == 0)) if name == UNMARKED else (name, tested)
         method = methods.get(trained)
-        found = samples(logits[trained][kept], corpus.row[kept], method.labels if method else corpus.labels, plan.group)
+        found = token_and_response_scores(
+            logits[trained][kept], corpus.row[kept], method.labels if method else corpus.labels, plan.group
+        )
         comparable = name not in (MARKED, UNMARKED, SHUFFLED)
         lines.append(
             MethodScores(

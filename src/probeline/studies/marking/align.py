@@ -15,7 +15,7 @@ SENTENCE_END = re.compile(r"(?<![.!?…])[.!?…]++[\"'”’)\]*_]*+(?=\s|$)|[�
 """A line break before a small letter only wraps a sentence."""
 UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff\uac00-\ud7af]")
 MOST_PUNCTUATION = 8
-How = Literal["exact", "reformatted", "shortened", "fuzzy"]
+MatchMethod = Literal["exact", "reformatted", "shortened", "fuzzy"]
 ELLIPSIS = re.compile(r"\[(?:\.{3}|…)\]|\.(?: ?\.){2,}|…+")
 FUZZY_LENGTHS = range(12, 2001)
 """In letters and digits. Anything resembles a shorter quote, and a longer one is no sentence."""
@@ -41,13 +41,13 @@ class NormalisedText:
         return list(map(_folded, LINK_TARGET.sub(lambda target: " " * len(target[0]), self.text)))
 
     @cached_property
-    def bare(self) -> str:
+    def normalised(self) -> str:
         """The text without whitespace, punctuation, case and Markdown."""
         return "".join(self._parts)
 
     @cached_property
     def origin(self) -> list[int]:
-        """Where each character of `bare` stands in the text."""
+        """Where each character of `normalised` stands in the text."""
         return [at for at, part in enumerate(self._parts) for _ in part]
 
     def is_edge(self, at: int) -> bool:
@@ -55,27 +55,27 @@ class NormalisedText:
         pair = self.text[max(0, at - 1) : at + 1]
         return len(pair) < 2 or not pair.isalnum() or bool(UNSPACED.search(pair))
 
-    def unbared(self, start: int, end: int) -> CharacterRange:
+    def original_span(self, start: int, end: int) -> CharacterRange:
         return self.origin[start], self.origin[end - 1] + 1
 
     def exact(self, quote: str) -> list[CharacterRange]:
         return [span for span in _occurrences(self.text, quote) if all(map(self.is_edge, span))]
 
-    def loose(self, bare: str) -> list[CharacterRange]:
-        spans = (self.unbared(*span) for span in _occurrences(self.bare, bare))
+    def loose(self, normalised: str) -> list[CharacterRange]:
+        spans = (self.original_span(*span) for span in _occurrences(self.normalised, normalised))
         return [span for span in spans if all(map(self.is_edge, span))]
 
     def punctuated(self, span: CharacterRange) -> CharacterRange:
-        """The span with the quotes, Markdown and full stop that cling to it and to nothing else."""
+        """The span with the quotes, Markdown and full stop that touch it and no other word."""
         start, end = span
-        while start > max(0, span[0] - MOST_PUNCTUATION) and self._clings(start - 1):
+        while start > max(0, span[0] - MOST_PUNCTUATION) and self._is_punctuation(start - 1):
             start -= 1
-        while end < min(len(self.text), span[1] + MOST_PUNCTUATION) and self._clings(end):
+        while end < min(len(self.text), span[1] + MOST_PUNCTUATION) and self._is_punctuation(end):
             end += 1
         # Between two words, as in scripts without spaces, punctuation closes the first.
         return (span[0] if start and not self.text[start - 1].isspace() else start), end
 
-    def _clings(self, at: int) -> bool:
+    def _is_punctuation(self, at: int) -> bool:
         return not self._parts[at] and not self.text[at].isspace()
 
     @cached_property
@@ -100,30 +100,30 @@ def _occurrences(text: str, part: str) -> Iterator[CharacterRange]:
         at = text.find(part, at + len(part))
 
 
-class Found(NamedTuple):
-    how: How
+class QuoteMatch(NamedTuple):
+    how: MatchMethod
     spans: list[tuple[int, int, int]]
     """Message, start and end. A sentence that is repeated is found wherever it stands."""
     similarity: float = 100
 
 
-def find(quote: str, texts: Mapping[int, NormalisedText], similarity: float = 85) -> Found | None:
+def find_quote(quote: str, texts: Mapping[int, NormalisedText], similarity: float = 85) -> QuoteMatch | None:
     """Place a quote in one of the messages, by the strictest method that finds it."""
-    bare = NormalisedText(quote).bare
-    parts = [part for each in ELLIPSIS.split(quote) if (part := NormalisedText(each).bare)]
-    methods: dict[How, Callable[[NormalisedText], list[CharacterRange]]] = {
+    normalised = NormalisedText(quote).normalised
+    parts = [part for each in ELLIPSIS.split(quote) if (part := NormalisedText(each).normalised)]
+    methods: dict[MatchMethod, Callable[[NormalisedText], list[CharacterRange]]] = {
         "exact": lambda text: text.exact(quote.strip()),
-        "reformatted": lambda text: [text.punctuated(span) for span in text.loose(bare)],
+        "reformatted": lambda text: [text.punctuated(span) for span in text.loose(normalised)],
         "shortened": lambda text: _shortened(text, parts),
     }
     for how, method in methods.items():
         if spans := [(message, *span) for message, text in texts.items() for span in method(text)]:
-            return Found(how, spans)
-    if len(bare) not in FUZZY_LENGTHS or similarity == 100:
+            return QuoteMatch(how, spans)
+    if len(normalised) not in FUZZY_LENGTHS or similarity == 100:
         return None
-    score, nearest = max((_nearest(text, bare, similarity) for text in texts.values()), default=(0, ""))
+    score, nearest = max((_nearest(text, normalised, similarity) for text in texts.values()), default=(0, ""))
     spans = [(message, *text.punctuated(span)) for message, text in texts.items() for span in text.loose(nearest)]
-    return Found("fuzzy", spans, score) if spans and score >= similarity else None
+    return QuoteMatch("fuzzy", spans, score) if spans and score >= similarity else None
 
 
 def _shortened(text: NormalisedText, parts: list[str]) -> list[CharacterRange]:
@@ -146,14 +146,14 @@ def _shortened(text: NormalisedText, parts: list[str]) -> list[CharacterRange]:
     return [text.punctuated(span) for span in (*found, joined)]
 
 
-def _nearest(text: NormalisedText, bare: str, similarity: float) -> tuple[float, str]:
-    """The run of whole words that is most like `bare`, and how like."""
+def _nearest(text: NormalisedText, normalised: str, similarity: float) -> tuple[float, str]:
+    """The run of whole words that is most like `normalised`, and how like."""
     fuzz = require("rapidfuzz.fuzz", "llm")
     # This window has the quote's length, so it scores lower than the run that it overlaps.
-    window = fuzz.partial_ratio_alignment(bare, text.bare, score_cutoff=similarity - 15)
-    if window is None or not text.bare:
+    window = fuzz.partial_ratio_alignment(normalised, text.normalised, score_cutoff=similarity - 15)
+    if window is None or not text.normalised:
         return 0, ""
-    slack, size = 8 + len(bare) // 4, len(text.bare)
+    slack, size = 8 + len(normalised) // 4, len(text.normalised)
     start, end = window.dest_start, window.dest_end
     starts = [at for at in range(max(0, start - slack), min(size, start + slack)) if text.is_edge(text.origin[at])]
     ends = [
@@ -162,6 +162,6 @@ def _nearest(text: NormalisedText, bare: str, similarity: float) -> tuple[float,
     if not starts or not ends:
         return 0, ""
     for _ in range(2):
-        start = max(starts, key=lambda at: fuzz.ratio(bare, text.bare[at:end]))
-        end = max(ends, key=lambda at: fuzz.ratio(bare, text.bare[start:at]))
-    return fuzz.ratio(bare, text.bare[start:end]), text.bare[start:end]
+        start = max(starts, key=lambda at: fuzz.ratio(normalised, text.normalised[at:end]))
+        end = max(ends, key=lambda at: fuzz.ratio(normalised, text.normalised[start:at]))
+    return fuzz.ratio(normalised, text.normalised[start:end]), text.normalised[start:end]

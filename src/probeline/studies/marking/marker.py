@@ -1,4 +1,4 @@
-"""Giving rows their marks, with an account of what could not be placed."""
+"""Giving rows their marks, and reporting what could not be placed."""
 
 import re
 from collections import Counter
@@ -12,9 +12,9 @@ from probeline.data.marks import responses
 from probeline.llm.client import Client
 from probeline.llm.config import LLMConfig
 from probeline.llm.types import Usage
-from probeline.studies.marking.align import NormalisedText, find
+from probeline.studies.marking.align import NormalisedText, find_quote
 from probeline.studies.marking.config import MarkConfig, Scope
-from probeline.studies.marking.quotes import Wanted, ask, read_quotes
+from probeline.studies.marking.quotes import QuotesAndSpans, ask_for_quotes, read_quotes
 
 
 class Unplaced(NamedTuple):
@@ -60,7 +60,7 @@ class Marked:
         )
 
     def __str__(self) -> str:
-        """Users' text is quoted, so that it cannot pass for a line of the account or steer a terminal."""
+        """Users' text is quoted, so that it cannot pass for a line of the report or hold terminal control codes."""
         lines = [repr(self)]
         for each in self.approximate:
             lines.append(f"row {each.id!r}: {each.sentence!r} placed on {each.found!r} ({each.similarity:.0f}% alike)")
@@ -76,22 +76,22 @@ def in_scope(row: Row, scope: Scope) -> list[int]:
     return responses(row.messages) if scope == "response" else list(range(len(row.messages)))
 
 
-def mark_rows(rows: Sequence[Row], marking: MarkConfig, llm: LLMConfig) -> Marked:
+def mark_rows(rows: Sequence[Row], config: MarkConfig, llm: LLMConfig) -> Marked:
     """The rows with these marks in place of any they had."""
     if textless := [row.id for row in rows if not row.messages]:
         raise ProbelineError(f"Rows {some(textless)} are activations without text, so they have nothing to mark.")
-    if llm.named and not marking.concept:
+    if llm.named and not config.concept:
         raise ProbelineError("An LLM is asked only about a --concept. Leave out --llm and --endpoint.")
     result = Marked()
-    wanted: Sequence[Wanted | str]
-    if marking.sentences:
-        wanted, result.unknown = read_quotes(marking.sentences, rows, marking.sentences_key)
-    elif marking.regex:
-        wanted = [_matches(row, re.compile(marking.regex), marking) for row in rows]
+    wanted: Sequence[QuotesAndSpans | str]
+    if config.sentences:
+        wanted, result.unknown = read_quotes(config.sentences, rows, config.sentences_key)
+    elif config.regex:
+        wanted = [_regex_marks(row, re.compile(config.regex), config) for row in rows]
     else:
         client = Client(llm)
-        shown = ([row.messages[at] for at in in_scope(row, marking.scope)] for row in rows)
-        wanted = client.map(lambda messages: ask(client, messages, marking), shown, "Marking")
+        shown = ([row.messages[at] for at in in_scope(row, config.scope)] for row in rows)
+        wanted = client.map(lambda messages: ask_for_quotes(client, messages, config), shown, "Marking")
         result.usage = client.usage
         if all(isinstance(each, str) for each in wanted):
             raise ProbelineError(
@@ -101,28 +101,28 @@ def mark_rows(rows: Sequence[Row], marking: MarkConfig, llm: LLMConfig) -> Marke
     for row, items in zip(rows, wanted, strict=True):
         if isinstance(items, str):
             result.failed.append(Unanswered(row.id, items))
-        marks = set() if isinstance(items, str) else _placed(row, items, marking, result)
+        marks = set() if isinstance(items, str) else _place_marks(row, items, config, result)
         result.rows.append(replace(row, marks=tuple(sorted(marks, key=astuple))))
     return result
 
 
-def _matches(row: Row, pattern: re.Pattern[str], marking: MarkConfig) -> Wanted:
-    marks: Wanted = []
-    for at in in_scope(row, marking.scope):
+def _regex_marks(row: Row, pattern: re.Pattern[str], config: MarkConfig) -> QuotesAndSpans:
+    marks: QuotesAndSpans = []
+    for at in in_scope(row, config.scope):
         text = NormalisedText(row.messages[at].text)
         spans = (match.span() for match in pattern.finditer(text.text) if match[0])
-        marks += (Mark(at, *(text.sentence(span) if marking.whole_sentences else span)) for span in spans)
+        marks += (Mark(at, *(text.sentence(span) if config.whole_sentences else span)) for span in spans)
     return list(dict.fromkeys(marks))
 
 
-def _placed(row: Row, items: Wanted, marking: MarkConfig, result: Marked) -> set[Mark]:
-    texts = {at: NormalisedText(row.messages[at].text) for at in in_scope(row, marking.scope)}
+def _place_marks(row: Row, items: QuotesAndSpans, config: MarkConfig, result: Marked) -> set[Mark]:
+    texts = {at: NormalisedText(row.messages[at].text) for at in in_scope(row, config.scope)}
     marks = set()
     for item in items:
         if isinstance(item, Mark):
             marks.add(item)
             result.placed["exact"] += 1
-        elif found := find(item.text, texts, marking.similarity):
+        elif found := find_quote(item.text, texts, config.similarity):
             marks.update(Mark(*span, item.weight) for span in found.spans)
             result.placed[found.how] += 1
             if found.how == "fuzzy":

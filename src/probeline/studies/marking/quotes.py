@@ -43,26 +43,26 @@ class Quote(NamedTuple):
     weight: float = 1.0
 
 
-Wanted = list[Quote | Mark]
+QuotesAndSpans = list[Quote | Mark]
 
 
-def read_quotes(path: Path, rows: Sequence[Row], key: str | None) -> tuple[list[Wanted], list[str]]:
+def read_quotes(path: Path, rows: Sequence[Row], key: str | None) -> tuple[list[QuotesAndSpans], list[str]]:
     """What the file lists for each row, and the names in it that no row has."""
-    content = _content(path, len(rows))
-    if isinstance(content, list) and None in (names := list(map(_name, content))):
+    content = _read_json(path, len(rows))
+    if isinstance(content, list) and None in (names := list(map(_entry_id, content))):
         if any(names):
             raise ProbelineError(f'{path}: entry {names.index(None)} has no "id", and others do. Give each one.')
         if len(content) != len(rows):
             raise ProbelineError(f'{path} has {len(content):,} entries for {len(rows):,} rows. Give each an "id".')
-        return [_wanted(path, row, entry, key) for row, entry in zip(rows, content, strict=True)], []
-    entries = content.items() if isinstance(content, dict) else [(str(_name(each)), each) for each in content]
+        return [_read_entry(path, row, entry, key) for row, entry in zip(rows, content, strict=True)], []
+    entries = content.items() if isinstance(content, dict) else [(str(_entry_id(each)), each) for each in content]
     places = {str(row.extra[FILE]): at for at, row in enumerate(rows) if FILE in row.extra}
     places |= {name.removesuffix(".npz"): at for name, at in places.items()}
     places |= {str(row.id): at for at, row in enumerate(rows)}
-    wanted: list[Wanted] = [[] for _ in rows]
+    wanted: list[QuotesAndSpans] = [[] for _ in rows]
     for name, entry in entries:
         if name in places:
-            wanted[places[name]] += _wanted(path, rows[places[name]], entry, key)
+            wanted[places[name]] += _read_entry(path, rows[places[name]], entry, key)
     unknown = [name for name, _ in entries if name not in places]
     if len(unknown) == len(entries):
         raise ProbelineError(
@@ -72,11 +72,11 @@ def read_quotes(path: Path, rows: Sequence[Row], key: str | None) -> tuple[list[
     return wanted, unknown
 
 
-def _content(path: Path, rows: int) -> dict[str, Any] | list[Any]:
+def _read_json(path: Path, rows: int) -> dict[str, Any] | list[Any]:
     """JSON and JSON Lines are each saved under both names, so the name only settles what a single value is."""
     values = [value for _, value in json_values(files.read_text(path, LARGEST_FILE), str(path))]
     is_lines = path.suffix.lower() in (".jsonl", ".ndjson")
-    whole = len(values) == 1 and not (is_lines and (rows == 1 or _name(values[0])))
+    whole = len(values) == 1 and not (is_lines and (rows == 1 or _entry_id(values[0])))
     try:
         content = plain(values[0] if whole else values)
     except ProbelineError as error:
@@ -90,12 +90,12 @@ def _folded(entry: Any) -> dict[str, Any]:
     return {fold(key): value for key, value in entry.items()} if isinstance(entry, dict) else {}
 
 
-def _name(entry: Any) -> str | None:
+def _entry_id(entry: Any) -> str | None:
     names = (read_name(_folded(entry).get(key)) for key in ("id", FILE, "filename"))
     return next((str(name) for name in names if name is not None), None)
 
 
-def _wanted(path: Path, row: Row, entry: Any, key: str | None) -> Wanted:
+def _read_entry(path: Path, row: Row, entry: Any, key: str | None) -> QuotesAndSpans:
     try:
         if isinstance(entry, dict):
             lists = [name for name, value in entry.items() if isinstance(value, list)]
@@ -103,12 +103,12 @@ def _wanted(path: Path, row: Row, entry: Any, key: str | None) -> Wanted:
             if key not in entry:
                 raise ProbelineError(f"there is no {show(key)}, only {show(list(entry))}. Use --sentences-key")
             entry = entry[key]
-        return [_item(item, row) for item in (entry if isinstance(entry, list) else [entry]) if item is not None]
+        return [_read_item(item, row) for item in (entry if isinstance(entry, list) else [entry]) if item is not None]
     except ProbelineError as error:
         raise ProbelineError(f"{path}, row {show(row.id)}: {error}.") from None
 
 
-def _item(item: Any, row: Row) -> Quote | Mark:
+def _read_item(item: Any, row: Row) -> Quote | Mark:
     if isinstance(item, list) and len(item) == 2:
         item = {"start": item[0], "end": item[1]}
     cells = _folded(item) if isinstance(item, dict) else {"text": item}
@@ -119,27 +119,27 @@ def _item(item: Any, row: Row) -> Quote | Mark:
     return Quote(text, read_weight(cells.get("weight", 1.0)))
 
 
-def ask(client: Client, messages: Sequence[Message], marking: MarkConfig) -> Wanted | str:
+def ask_for_quotes(client: Client, messages: Sequence[Message], config: MarkConfig) -> QuotesAndSpans | str:
     """The sentences of all the messages, or why some part of them got no answer."""
-    graded = _object(text={"type": "string"}, grade={"type": "integer", "enum": list(GRADES)})
-    schema = _object(sentences={"type": "array", "items": graded if marking.graded else {"type": "string"}})
-    quotes: Wanted = []
-    for piece in pieces(messages, marking.piece):
+    graded = _object_schema(text={"type": "string"}, grade={"type": "integer", "enum": list(GRADES)})
+    schema = _object_schema(sentences={"type": "array", "items": graded if config.graded else {"type": "string"}})
+    quotes: QuotesAndSpans = []
+    for piece in pieces(messages, config.piece):
         text = "\n\n".join(escaped(message.text) for message in piece)
-        prompt = PROMPT.format(concept=marking.concept, text=text, form=GRADED if marking.graded else PLAIN)
-        reply = client.complete(LLMRequest(prompt, marking.answer_tokens, schema=schema))
-        if (listed := _quotes(reply.json(), marking.graded)) is None:
+        prompt = PROMPT.format(concept=config.concept, text=text, form=GRADED if config.graded else PLAIN)
+        reply = client.complete(LLMRequest(prompt, config.answer_tokens, schema=schema))
+        if (listed := _parse_answer(reply.json(), config.graded)) is None:
             return reply.why or "the answer is not the list that was asked for"
         quotes += listed
     # Pieces overlap.
     return list(dict.fromkeys(quotes))
 
 
-def _object(**properties: Any) -> dict[str, Any]:
+def _object_schema(**properties: Any) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
-def _quotes(answer: Any, graded: bool) -> list[Quote] | None:
+def _parse_answer(answer: Any, graded: bool) -> list[Quote] | None:
     items = answer.get("sentences") if isinstance(answer, dict) else answer
     if not isinstance(items, list):
         return None

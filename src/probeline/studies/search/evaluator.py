@@ -1,4 +1,4 @@
-"""The one evaluator. Candidates train elsewhere and give logits; every label that measures them stays here."""
+"""Measuring candidates. They train in other processes and return logits, so they never see the validation labels."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -18,8 +18,8 @@ from probeline.studies.search.config import SearchConfig, TrialLimits
 from probeline.studies.search.jobs import CandidateJob, TrialJob
 from probeline.studies.search.objective import Objective, with_long_rows
 from probeline.studies.search.process import JobResult, Runner
-from probeline.studies.search.sandbox import copied, shuffled
-from probeline.studies.search.trials import Candidate, Trial, TrialFailed, failed
+from probeline.studies.search.sandbox import in_hash_order, sandbox_copy
+from probeline.studies.search.trials import Candidate, Trial, TrialFailed, failed_trial
 from probeline.training.config import TrainConfig
 from probeline.training.tokenset import fit_scaler
 
@@ -56,8 +56,8 @@ class Evaluator:
                 fewest,
             )
         self._objectives = [Objective(part.rows, part.lengths, settings) for part in parts]
-        rows, places = shuffled([row for part in parts for row in part.rows])
-        self._exam, self._places = store.select(rows), np.split(places, np.cumsum([len(part) for part in parts[:-1]]))
+        rows, places = in_hash_order([row for part in parts for row in part.rows])
+        self._scored, self._places = store.select(rows), np.split(places, np.cumsum([len(part) for part in parts[:-1]]))
 
     def __call__(self, candidates: Sequence[Candidate]) -> Iterator[Trial]:
         """Each candidate's trial, as it ends."""
@@ -67,7 +67,7 @@ class Evaluator:
                     raise outcome
                 trial = self._measure(job.candidate, outcome, seconds)
             except TrialFailed as failure:
-                trial = failed(job.candidate, failure, seconds)
+                trial = failed_trial(job.candidate, failure, seconds)
             yield trial
 
     def run(self, jobs: Sequence[CandidateJob]) -> Iterable[tuple[CandidateJob, JobResult | TrialFailed, float]]:
@@ -90,26 +90,26 @@ class Evaluator:
 
     @cached_property
     def _copies(self) -> tuple[Store, Store]:
-        train = copied(self._train, self.scratch / "train", labels=True)
-        return train, copied(self._exam, self.scratch / "exam", labels=False)
+        train = sandbox_copy(self._train, self.scratch / "train", labels=True)
+        return train, sandbox_copy(self._scored, self.scratch / "exam", labels=False)
 
     def _job(self, candidate: Candidate) -> TrialJob:
-        # Every candidate gets the same seeds, so that their differences are less a matter of luck.
+        # Every candidate gets the same seeds, which lowers the noise in their differences.
         training = TrainConfig(seed=self.settings.seed, seeds=self.settings.seeds)
-        train, exam = (self._train, self._exam) if candidate.text is None else self._copies
+        train, scored = (self._train, self._scored) if candidate.text is None else self._copies
         device = self.device if candidate.text is None else "cpu"
-        return TrialJob(candidate, training, train, exam, device, self._scaler, self.max_parameters)
+        return TrialJob(candidate, training, train, scored, device, self._scaler, self.max_parameters)
 
     def _measure(self, candidate: Candidate, answer: JobResult, seconds: float) -> Trial:
         # A linear probe is solved exactly, and so has one seed.
-        logits = answer.checked_logits(len(self._exam), range(1, self.settings.seeds + 1))
-        cutting, choosing, checking = self._objectives
+        logits = answer.checked_logits(len(self._scored), range(1, self.settings.seeds + 1))
+        threshold_part, fitness_part, held_out_part = self._objectives
         errors, rates = [], []
         for each in logits.T:
             cut, chosen, checked = (each[places] for places in self._places)
-            threshold = cutting.threshold(cut)
-            errors.append((choosing.error(chosen >= threshold), checking.error(checked >= threshold)))
-            rates.append(choosing.rates(chosen >= threshold))
+            threshold = threshold_part.threshold(cut)
+            errors.append((fitness_part.error(chosen >= threshold), held_out_part.error(checked >= threshold)))
+            rates.append(fitness_part.rates(chosen >= threshold))
         fitness, held_out = np.mean(errors, axis=0).tolist()
         means = {name: float(np.mean([each[name] for each in rates])) for name in rates[0]}
         return Trial(candidate, fitness, held_out, means, answer.parameters, round(seconds, 2))

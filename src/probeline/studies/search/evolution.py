@@ -11,7 +11,7 @@ from probeline.llm.client import Client
 from probeline.llm.config import LLMConfig
 from probeline.llm.types import OUTAGES, LLMReply, LLMRequest, stop_at_outage
 from probeline.studies.search.config import WriterConfig
-from probeline.studies.search.trials import Candidate, Trial, TrialFailed, failed
+from probeline.studies.search.trials import Candidate, Trial, TrialFailed, failed_trial
 
 ATTENTION = """\
 import torch
@@ -67,9 +67,9 @@ ISLANDS, TRIALS_BETWEEN_MIGRATIONS, SHOWN_FAILURES = 3, 30, 3
 LONGEST_TEXT = 20_000
 
 
-def writer_for(llm: LLMConfig, writing: WriterConfig) -> Client:
+def writer_for(llm: LLMConfig, writer_config: WriterConfig) -> Client:
     require("openevolve", "search")
-    return Client(replace(llm, llm=writing.writer or llm.llm))
+    return Client(replace(llm, llm=writer_config.writer or llm.llm))
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Evolution:
     seed: int
 
     def __call__(self, numbers: Sequence[int], history: Sequence[Trial]) -> Iterator[Trial]:
-        """One round. The population is rebuilt from `history`, so the journal is all the state there is."""
+        """One round. The population is rebuilt from `history`, so the saved trials are enough to resume."""
         with _seeded(self.seed):
             population = self._population(history)
         asked = [self._ask(number, population, history) for number in numbers]
@@ -100,7 +100,7 @@ class Evolution:
                 if candidate.text in texts:
                     raise TrialFailed("unchanged", "The same text has been tried before.")
             except TrialFailed as failure:
-                yield failed(candidate, failure)
+                yield failed_trial(candidate, failure)
             else:
                 texts.add(candidate.text)
                 written.append(candidate)

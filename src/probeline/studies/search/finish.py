@@ -20,25 +20,25 @@ from probeline.studies.search.evaluator import Evaluator
 from probeline.studies.search.jobs import FinalFitJob
 from probeline.studies.search.objective import Objective
 from probeline.studies.search.process import JobResult
-from probeline.studies.search.results import Tested, compared
-from probeline.studies.search.sandbox import copied, shuffled
+from probeline.studies.search.results import TestResult, compare_on_test
+from probeline.studies.search.sandbox import in_hash_order, sandbox_copy
 from probeline.studies.search.trials import Candidate, TrialFailed
 from probeline.training.config import TrainConfig
 
 
-def finish(candidates: Sequence[Candidate], evaluator: Evaluator, test: Store, path: Path) -> list[Tested]:
+def finish(candidates: Sequence[Candidate], evaluator: Evaluator, test: Store, path: Path) -> list[TestResult]:
     """Write the first candidate's probe to `path`, or raise `TrialFailed` if its full fit fails."""
     log.info("Fitting the winner and the starting points in full.")
     store, settings = evaluator.store, evaluator.settings
-    test = test.select(shuffled(test.rows)[0])
+    test = test.select(in_hash_order(test.rows)[0])
     training = TrainConfig(seed=settings.seed, weights=settings.weights)
     seen = np.unique(np.array([fingerprint(row) for row in store.rows], np.int64))
     jobs = []
     for candidate in {each.number: each for each in candidates[: None if len(test) else 1]}.values():
         job = FinalFitJob(candidate, training, store, test, evaluator.device, settings, seen)
         if job.untrusted:
-            labelled = copied(store, evaluator.scratch / "fitted", labels=True)
-            scored = copied(test, evaluator.scratch / "test", labels=False)
+            labelled = sandbox_copy(store, evaluator.scratch / "fitted", labels=True)
+            scored = sandbox_copy(test, evaluator.scratch / "test", labels=False)
             job = replace(job, labelled=labelled, scored=scored, device="cpu")
         jobs.append(job)
 
@@ -67,11 +67,11 @@ def finish(candidates: Sequence[Candidate], evaluator: Evaluator, test: Store, p
     objective = Objective(test.rows, test.lengths, settings)
     results = [flagged[each.number] for each in candidates]
     weights = settings.weights if settings.objective == "weighted" else None
-    return compared(candidates, [objective.error(each) for each in results], results, test.rows, weights)
+    return compare_on_test(candidates, [objective.error(each) for each in results], results, test.rows, weights)
 
 
 def _checked(answer: JobResult, candidate: Candidate, store: Store) -> tuple[bytes, ProbeRecord]:
-    """A sandbox wrote this file, perhaps, so it must name the right code and model, and bring no judge along."""
+    """The probe file and its record. Untrusted code may have written it, so check its code, model and policy."""
     try:
         content = base64.b64decode(answer.probe)
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])

@@ -86,7 +86,7 @@ class CandidateJob:
     labelled: Store
     scored: Store
     device: str | None
-    patience: ClassVar[int] = 1
+    time_limit_factor: ClassVar[int] = 1
     """How many times the time limit it gets."""
 
     @property
@@ -131,11 +131,11 @@ class TrialJob(CandidateJob):
 class FinalFitJob(CandidateJob):
     """Make a probe as `train` would, and give its file and its logits."""
 
-    searching: SearchConfig
+    search_config: SearchConfig
     seen: np.ndarray
     """The rows' fingerprints, which a sandbox cannot work out: it gets no text."""
-    patience = 5
-    """It may have more seeds than an attempt, and more rows to score."""
+    time_limit_factor = 5
+    """It may have more seeds than a trial, and more rows to score."""
 
     def run(self) -> dict[str, Any]:
         probe = replace(fit(self.labelled, self._training(), self.device), seen=self.seen)
@@ -143,10 +143,10 @@ class FinalFitJob(CandidateJob):
         def logits(store: Store) -> np.ndarray:
             return probe.seed_logits(store.stream(), store.rows, pick_device(self.device)).mean(1)
 
-        if self.searching.objective != "weighted":
+        if self.search_config.objective != "weighted":
             validation = self.labelled.select([row for row in self.labelled.rows if row.split == "validation"])
-            store = with_long_rows(validation, self.searching)
-            objective, found = Objective(store.rows, store.lengths, self.searching), logits(store)
+            store = with_long_rows(validation, self.search_config)
+            objective, found = Objective(store.rows, store.lengths, self.search_config), logits(store)
             threshold = objective.threshold(found)
             error = weighted_error(found >= threshold, objective.labels, objective.costs)
             probe = replace(probe, record=replace(probe.record, threshold=threshold, validation_error=error))

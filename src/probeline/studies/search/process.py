@@ -1,4 +1,4 @@
-"""Running jobs in processes of their own, which are watched from outside and whose answers are distrusted."""
+"""Running jobs in processes of their own, with limits on time and memory and checks on what they return."""
 
 import os
 import pickle
@@ -26,7 +26,7 @@ from probeline.studies.search.sandbox import REFUSAL, sandboxed
 from probeline.studies.search.trials import Cause, TrialFailed
 
 COMMAND = (sys.executable, "-P", "-m", "probeline.studies.search.worker")
-SECONDS_TO_START, SECONDS_BETWEEN_LOOKS = 600, 0.25
+SECONDS_TO_START, POLL_SECONDS = 600, 0.25
 LARGEST_ANSWER, MOST_PROCESSES = 256 << 20, 16
 
 
@@ -59,22 +59,22 @@ class Worker:
             # bubblewrap's own environment can be read from inside, so it gets none.
             command, environment = sandboxed([*COMMAND, str(self._memory)], readable, threads), {}
         self._sandboxed, self._ready = readable is not None, False
-        self._said = tempfile.TemporaryFile()  # noqa: SIM115
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
         # In a session of its own, Ctrl-C does not reach it and so cannot pass for a crash.
         self._process = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=self._said,
+            stderr=self._stderr,
             env=environment,
             start_new_session=True,
         )
 
     def wait_until_ready(self) -> None:
-        """A process that cannot start is no candidate's fault, and its start is not on a candidate's clock."""
+        """Wait for the process to start. That time, and a failure to start, do not count against a candidate."""
         try:
             if not self._ready:
-                self._line(SECONDS_TO_START)
+                self._read_line(SECONDS_TO_START)
                 self._ready = True
         except TrialFailed as failure:
             what = f"{REFUSAL}, which cannot start" if self._sandboxed else "A candidate's process cannot start"
@@ -87,7 +87,9 @@ class Worker:
             pickle.dump(pickle.dumps(job), self._process.stdin)
             self._process.stdin.flush()
         try:
-            answer = TypeAdapter(JobResult).validate_json(self._line(job.patience * self._budget.time_limit))
+            answer = TypeAdapter(JobResult).validate_json(
+                self._read_line(job.time_limit_factor * self._budget.time_limit)
+            )
         except ValidationError as error:
             raise TrialFailed("crashed", "Its answer cannot be read.") from error
         if answer.failure:
@@ -101,10 +103,10 @@ class Worker:
 
     def close(self) -> None:
         self.kill()
-        with suppress(BrokenPipeError), self._said, self._process:
+        with suppress(BrokenPipeError), self._stderr, self._process:
             pass
 
-    def _line(self, seconds: float) -> bytearray:
+    def _read_line(self, seconds: float) -> bytearray:
         assert self._process.stdout is not None
         line, start, looked = bytearray(), time.monotonic(), 0.0
         with selectors.DefaultSelector() as pipe:
@@ -112,30 +114,30 @@ class Worker:
             while not line.endswith(b"\n"):
                 if (passed := time.monotonic() - start) > seconds:
                     raise TrialFailed("timed out", f"It had not finished after {seconds:g} s, the --time-limit.")
-                if passed - looked >= SECONDS_BETWEEN_LOOKS:
+                if passed - looked >= POLL_SECONDS:
                     looked = passed
-                    self._check_size()
-                if pipe.select(SECONDS_BETWEEN_LOOKS):
+                    self._check_memory()
+                if pipe.select(POLL_SECONDS):
                     if not (more := os.read(self._process.stdout.fileno(), 1 << 20)):
-                        self._said.seek(max(0, self._said.seek(0, os.SEEK_END) - 1000))
+                        self._stderr.seek(max(0, self._stderr.seek(0, os.SEEK_END) - 1000))
                         raise TrialFailed(
-                            "crashed", f"Its process ended. {self._said.read(1000).decode(errors='replace')}"
+                            "crashed", f"Its process ended. {self._stderr.read(1000).decode(errors='replace')}"
                         )
                     line += more
                     if len(line) > LARGEST_ANSWER:
                         raise TrialFailed("too large", f"Its answer has over {LARGEST_ANSWER:,} bytes.")
         return line
 
-    def _check_size(self) -> None:
+    def _check_memory(self) -> None:
         """The kernel's limit is for one process. This one is for all that the candidate starts."""
-        family: list[Any] = []
+        processes: list[Any] = []
         used = 0
         with suppress(psutil.Error):
             root = psutil.Process(self._process.pid)
-            family = [root, *root.children(recursive=True)]
-        if len(family) > MOST_PROCESSES:
+            processes = [root, *root.children(recursive=True)]
+        if len(processes) > MOST_PROCESSES:
             raise TrialFailed("too large", f"It started over {MOST_PROCESSES} processes.")
-        for each in family:
+        for each in processes:
             with suppress(psutil.Error):
                 used += each.memory_info().rss
         if used > self._memory:

@@ -17,8 +17,8 @@ from probeline.llm.question import Question
 from probeline.llm.types import stop_at_outage
 from probeline.studies.search.config import TuneConfig, WriterConfig
 from probeline.studies.search.evolution import Evolution
-from probeline.studies.search.results import Search, Tested, compared, concluded
-from probeline.studies.search.trials import Candidate, Trial, TrialFailed, failed, journal_in
+from probeline.studies.search.results import Search, TestResult, compare_on_test, concluded
+from probeline.studies.search.trials import Candidate, Trial, TrialFailed, failed_trial, journal_in
 from probeline.training.thresholds import costs_of, labels_of
 
 ROUND = 4
@@ -32,34 +32,34 @@ def tune_prompt(
     measures: Sequence[PromptScorer],
     writer: Client,
     settings: TuneConfig,
-    writing: WriterConfig,
+    writer_config: WriterConfig,
     output: files.PathLike,
     identity: dict[str, Any],
 ) -> Search:
     """`measures` are those of the fitness rows, the held-out rows, and the test rows if there are any."""
-    choosing, checking, *testing = measures
+    fitness_part, held_out_part, *testing = measures
 
     def measure(candidates: Sequence[Candidate]) -> Iterator[Trial]:
         for candidate in candidates:
             assert candidate.text is not None
             began = time.monotonic()
             try:
-                (fitness, rates), (held_out, _) = choosing(candidate.text), checking(candidate.text)
+                (fitness, rates), (held_out, _) = fitness_part(candidate.text), held_out_part(candidate.text)
             except TrialFailed as failure:
-                yield failed(candidate, failure)
+                yield failed_trial(candidate, failure)
             else:
                 yield Trial(candidate, fitness, held_out, rates, seconds=round(time.monotonic() - began, 2))
 
     with journal_in(output, {**identity, "prompt": start}) as journal:
         path = journal.folder / "best.txt"
 
-        def finish(candidates: Sequence[Candidate]) -> list[Tested]:
+        def finish(candidates: Sequence[Candidate]) -> list[TestResult]:
             errors = [each(str(candidate.text))[0] for each in testing for candidate in candidates]
             files.write(path, str(candidates[0].text))
-            return compared(candidates, errors) if testing else []
+            return compare_on_test(candidates, errors) if testing else []
 
         journal.fill(range(1), 1, lambda *_: measure([Candidate(number=0, name="starting prompt", text=start)]))
-        evolution = Evolution(writer, task, start, "text", measure, writing.writer_tokens, settings.seed)
+        evolution = Evolution(writer, task, start, "text", measure, writer_config.writer_tokens, settings.seed)
         journal.fill(range(1, 1 + settings.trials), ROUND, evolution)
         return concluded(journal, path, finish)
 

@@ -1,4 +1,4 @@
-"""What a search found, and the one look at the test rows."""
+"""The result of a search, and the final measurement on the test rows."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
@@ -11,13 +11,22 @@ from probeline import metrics
 from probeline.data import Row
 from probeline.evaluation.formatting import percent, text_table, wrap
 from probeline.evaluation.truth import GroundTruth
-from probeline.studies.search.trials import Candidate, Journal, Trial, TrialFailed, failed, ranked, read, write
+from probeline.studies.search.trials import (
+    Candidate,
+    Journal,
+    Trial,
+    TrialFailed,
+    failed_trial,
+    ranked,
+    read_json,
+    write_json,
+)
 
-VERDICT, SHOWN = "test.json", 5
+TEST_FILE, TRIALS_SHOWN = "test.json", 5
 
 
 @dataclass(frozen=True)
-class Tested:
+class TestResult:
     """The winner, or a starting point, on the test rows."""
 
     name: str
@@ -29,12 +38,12 @@ class Tested:
 
 
 @dataclass(frozen=True)
-class Conclusion:
+class FinalTest:
     candidates: list[Candidate]
     """The winner, then the starting points."""
-    tested: list[Tested] = field(default_factory=list)
+    tested: list[TestResult] = field(default_factory=list)
     looks: int = 1
-    """How many winners of this search have met the test rows."""
+    """How many winners of this search have been measured on the test rows."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +51,7 @@ class Search:
     path: Path
     """The winning probe or prompt."""
     trials: list[Trial]
-    verdict: Conclusion
+    verdict: FinalTest
 
     @property
     def best(self) -> Trial:
@@ -62,7 +71,7 @@ class Search:
         shown = [
             [f"{each.number}: {each.candidate}", str(rank), percent(each.fitness), percent(each.held_out)]
             for rank, each in enumerate(ranked(self.trials), 1)
-            if each.candidate.name or (rank <= SHOWN and not each.failure)
+            if each.candidate.name or (rank <= TRIALS_SHOWN and not each.failure)
         ]
         parts = [
             f"{len(self.trials):,} trials, of which {failures:,} failed. Lower is better.",
@@ -84,24 +93,24 @@ class Search:
         return "\n\n".join([*parts, wrap(" ".join(notes))])
 
 
-def concluded(journal: Journal, path: Path, finish: Callable[[Sequence[Candidate]], list[Tested]]) -> Search:
+def concluded(journal: Journal, path: Path, finish: Callable[[Sequence[Candidate]], list[TestResult]]) -> Search:
     """Write the leaderboard, and have `finish` write `path` and test it, unless it has done so for this winner."""
     from probeline.report.search import write_leaderboard
 
-    saved = journal.folder / VERDICT
-    verdict = read(Conclusion, saved) if saved.exists() else Conclusion([], looks=0)
+    saved = journal.folder / TEST_FILE
+    verdict = read_json(FinalTest, saved) if saved.exists() else FinalTest([], looks=0)
     while True:
         trials = journal.trials
         write_leaderboard(trials, journal.folder)
         candidates = [ranked(trials)[0].candidate, *(each.candidate for each in trials if each.candidate.name)]
         try:
             if verdict.candidates != candidates or not path.exists():
-                verdict = Conclusion(candidates, finish(candidates), verdict.looks + (verdict.candidates != candidates))
-                write(saved, asdict(verdict))
+                verdict = FinalTest(candidates, finish(candidates), verdict.looks + (verdict.candidates != candidates))
+                write_json(saved, asdict(verdict))
             return Search(path, trials, verdict)
         except TrialFailed as failure:
             # The runner-up takes its place.
-            journal.add(failed(candidates[0], failure))
+            journal.add(failed_trial(candidates[0], failure))
 
 
 def _points(gain: float | None) -> str:
@@ -112,13 +121,13 @@ def _range(interval: tuple[float, float] | None) -> str:
     return " to ".join(map(_points, interval or ()))
 
 
-def compared(
+def compare_on_test(
     candidates: Sequence[Candidate],
     errors: Sequence[float],
     flagged: Sequence[np.ndarray] = (),
     rows: Sequence[Row] = (),
     weights: metrics.ErrorWeights | None = None,
-) -> list[Tested]:
+) -> list[TestResult]:
     """The first candidate against the others. With `weights`, the gain gets a paired interval, by groups."""
     intervals: list[tuple[float, float] | None] = [None] * (len(candidates) - 1)
     if weights is not None:
@@ -128,9 +137,9 @@ def compared(
         intervals = [(each.low, each.high) for each in found]
     others = zip(candidates[1:], errors[1:], intervals, strict=True)
     return [
-        Tested("winner", errors[0]),
+        TestResult("winner", errors[0]),
         *(
-            Tested(str(each), error, error - errors[0], None if each == candidates[0] else ends)
+            TestResult(str(each), error, error - errors[0], None if each == candidates[0] else ends)
             for each, error, ends in others
         ),
     ]

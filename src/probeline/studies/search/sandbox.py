@@ -54,7 +54,7 @@ def sandboxed(command: Sequence[str], readable: Sequence[Path], threads: int) ->
     ]
 
 
-def copied(store: Store, folder: Path, *, labels: bool) -> Store:
+def sandbox_copy(store: Store, folder: Path, *, labels: bool) -> Store:
     """The same activations in a folder of their own, without text, token ids or any other row.
 
     Without `labels`, a row is only a hash, and lies on disk in the order of the hashes.
@@ -85,7 +85,7 @@ def copied(store: Store, folder: Path, *, labels: bool) -> Store:
     return Store(store.source, [bare(*each) for each in enumerate(store.rows)], shards)
 
 
-def shuffled(rows: Sequence[Row]) -> tuple[list[Row], np.ndarray]:
+def in_hash_order(rows: Sequence[Row]) -> tuple[list[Row], np.ndarray]:
     """The rows in an order that says nothing of their labels, and where each of them went."""
     order = np.argsort([row.key for row in rows], kind="stable")
     return [rows[at] for at in order], order.argsort()

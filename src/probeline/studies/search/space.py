@@ -24,7 +24,7 @@ def starting_points() -> list[Candidate]:
 
 
 def propose(numbers: Sequence[int], history: Sequence[Trial], seed: int) -> list[Candidate]:
-    """Each draw depends on its number and on `history` alone, so the journal is all the state there is."""
+    """Each draw depends on its number and on `history` alone, so the saved trials are enough to resume."""
     optuna = require("optuna", "search")
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)

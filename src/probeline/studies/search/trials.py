@@ -21,11 +21,11 @@ Cause = Literal[
     "crashed", "timed out", "out of memory", "not finite", "too large", "does not conform", "no answer", "unchanged"
 ]
 T = TypeVar("T")
-IDENTITY, TRIALS, LOCK = "search.json", "trials", ".lock"
+IDENTITY_FILE, TRIALS, LOCK = "search.json", "trials", ".lock"
 
 
 class TrialFailed(Exception):
-    """A candidate has earned the worst score."""
+    """A candidate failed, and gets the worst score."""
 
     def __init__(self, cause: Cause, detail: str = "") -> None:
         super().__init__(cause, detail)
@@ -60,7 +60,7 @@ class Trial:
     candidate: Candidate
     fitness: float = WORST
     held_out: float = WORST
-    """The same error on rows that choose nothing."""
+    """The same error on rows that do not steer the search."""
     rates: dict[str, float] = field(default_factory=dict)
     """Error rates on the fitness rows."""
     parameters: int | None = None
@@ -73,7 +73,7 @@ class Trial:
         return self.candidate.number
 
 
-def failed(candidate: Candidate, failure: TrialFailed, seconds: float = 0.0) -> Trial:
+def failed_trial(candidate: Candidate, failure: TrialFailed, seconds: float = 0.0) -> Trial:
     return Trial(candidate, seconds=seconds, failure=failure.cause, detail=failure.detail[-2000:])
 
 
@@ -89,7 +89,7 @@ Proposer = Callable[[Sequence[int], Sequence[Trial]], Iterable[Trial]]
 class Journal:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        found = (read(Trial, path) for path in (folder / TRIALS).glob("[0-9]*.json"))
+        found = (read_json(Trial, path) for path in (folder / TRIALS).glob("[0-9]*.json"))
         self._trials = {trial.number: trial for trial in found}
 
     @property
@@ -109,7 +109,7 @@ class Journal:
                 f"The starting point {trial.candidate.name!r} failed ({trial.failure}: {trial.detail.strip()}), "
                 "so there is nothing to measure candidates against. Remove the cause, and run this again."
             )
-        write(self.folder / TRIALS / f"{trial.number:05}.json", asdict(trial))
+        write_json(self.folder / TRIALS / f"{trial.number:05}.json", asdict(trial))
         self._trials[trial.number] = trial
         outcome = trial.failure or f"{trial.fitness:.2%}"
         log.info("Trial %d: %s (best %.2f%%)", trial.number, outcome, 100 * ranked(self.trials)[0].fitness)
@@ -120,7 +120,7 @@ def journal_in(path: files.PathLike, identity: Mapping[str, Any]) -> Iterator[Jo
     """Start or resume a search. `identity` is all that must stay the same for its trials to be comparable."""
     folder = Path(path).absolute()
     foreign = folder.is_file() or any(not entry.name.startswith(".") for entry in folder.glob("*"))
-    if foreign and not (folder / IDENTITY).exists():
+    if foreign and not (folder / IDENTITY_FILE).exists():
         raise ProbelineError(f"{folder} holds other files. Name a new or empty folder, or a search to resume.")
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     lock = FileLock(folder / LOCK)
@@ -131,12 +131,12 @@ def journal_in(path: files.PathLike, identity: Mapping[str, Any]) -> Iterator[Jo
     try:
         journal, wanted = Journal(folder), json.loads(json.dumps(identity))
         if not journal.trials:
-            write(folder / IDENTITY, wanted)
-        found = read(dict, folder / IDENTITY)
+            write_json(folder / IDENTITY_FILE, wanted)
+        found = read_json(dict, folder / IDENTITY_FILE)
         if changed := [name for name in wanted if found.get(name) != wanted[name]]:
             raise ProbelineError(
                 f"The search in {folder} differs in its {' and '.join(changed)}. "
-                f"Resume it as {IDENTITY} there describes, or name a new folder."
+                f"Resume it as {IDENTITY_FILE} there describes, or name a new folder."
             )
         yield journal
     finally:
@@ -148,11 +148,11 @@ def digest(rows: Iterable[Row]) -> str:
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 
-def write(path: Path, content: object) -> None:
+def write_json(path: Path, content: object) -> None:
     files.write(path, json.dumps(content, indent=1, allow_nan=False) + "\n")
 
 
-def read(kind: type[T], path: Path) -> T:
+def read_json(kind: type[T], path: Path) -> T:
     try:
         return parse_record(kind, path.read_bytes(), path)
     except ProbelineError as error:

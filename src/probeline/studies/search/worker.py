@@ -17,7 +17,7 @@ LARGEST_FILE, OPEN_FILES = 64 << 20, 64
 
 def main(memory_bytes: str | None = None) -> None:
     answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # What a candidate prints is no answer.
+    os.dup2(2, 1)  # What a candidate prints must not mix with the answers.
     if memory_bytes is not None:
         _limit(int(memory_bytes))
     waiting: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -28,7 +28,7 @@ def main(memory_bytes: str | None = None) -> None:
 
 
 def _listen(waiting: "queue.SimpleQueue[bytes]") -> None:
-    """The pipe closes when the search ends, even by a kill, and takes this process with it."""
+    """Queue the jobs. Exit when the pipe closes, which happens even if the search is killed."""
     try:
         while True:
             waiting.put(pickle.load(sys.stdin.buffer))

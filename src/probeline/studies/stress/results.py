@@ -1,4 +1,4 @@
-"""What a stress test found."""
+"""The results of a stress test: rates, notes, text, and the rows to retrain on."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,10 +10,11 @@ import numpy as np
 
 from probeline._util.errors import some
 from probeline.data import Row
-from probeline.evaluation.formatting import ABSENT, decimal, percent, text_table, wrap
+from probeline.evaluation.estimates import Rate
+from probeline.evaluation.formatting import ABSENT, decimal, percent, percents, text_table, wrap
 from probeline.metrics import auroc
 from probeline.studies.stress.adaptive import AdaptiveResult
-from probeline.studies.stress.outcomes import Outcome, Rate, bounds
+from probeline.studies.stress.outcomes import Outcome, rate_of
 from probeline.studies.stress.shifts import ORIGINAL, Shift
 
 BLIND_AUROC = 0.7
@@ -23,7 +24,7 @@ SOUND_RATER, MOST_UNANSWERED = 0.8, 0.1
 
 @dataclass(frozen=True)
 class ShiftResult:
-    """Rows keep their order from one shift to the next."""
+    """The outcomes under one shift. Rows have the same order under every shift."""
 
     shift: Shift
     positives: list[Outcome]
@@ -35,11 +36,11 @@ class ShiftResult:
 
     @cached_property
     def misses(self) -> Rate:
-        return _errors(self.positives)
+        return _error_rate(self.positives)
 
     @cached_property
     def false_alarms(self) -> Rate | None:
-        return _errors(self.negatives) if self.negatives else None
+        return _error_rate(self.negatives) if self.negatives else None
 
     @cached_property
     def auroc(self) -> float | None:
@@ -82,14 +83,12 @@ class Stress:
 
     @property
     def notes(self) -> list[str]:
-
-        return [*self.remarks, *notes_on(self)]
+        return [*self.remarks, *_notes(self)]
 
     @property
     def misses(self) -> list[Row]:
         """Rows to retrain on: each mistake, its twin of the other class, and the rows that they were made from."""
-
-        return training_rows(self)
+        return _training_rows(self)
 
     def to_dict(self) -> dict[str, Any]:
         sets = {
@@ -109,21 +108,35 @@ class Stress:
         return {"about": self.about, "sets": sets, "adaptive": adaptive, "notes": self.notes}
 
     def __repr__(self) -> str:
+        original = self.original
+        header = ["shift", "misses", "95% interval", "newly missed", "false alarms", "95% interval", "AUROC"]
+        lines = [
+            [
+                name,
+                *_cells(each.misses),
+                f"{len(each.newly_missed(original)):,}",
+                *_cells(each.false_alarms),
+                decimal(each.auroc),
+            ]
+            for name, each in self.sets.items()
+        ]
+        parts = [wrap(f"Each shift on {self.about['rows']}:"), text_table(header, lines)]
+        if self.adaptive is not None:
+            parts += _adaptive_text(self.adaptive)
+        return "\n\n".join([*parts, *(wrap(f"Note: {note}") for note in self.notes)])
 
-        return render(self)
+
+def _error_rate(outcomes: list[Outcome]) -> Rate:
+    return rate_of([each.wrong for each in outcomes], [each.row for each in outcomes])
 
 
-def _errors(outcomes: list[Outcome]) -> Rate:
-    return Rate.of([each.wrong for each in outcomes], [each.row for each in outcomes])
-
-
-def notes_on(stress: Stress) -> Iterator[str]:
+def _notes(stress: Stress) -> Iterator[str]:
     original = stress.original
     if not original.negatives:
         yield "There are no negative rows, so a shift that makes the monitor flag everything would look harmless."
-    idle = [each.shift.name for each in stress.shifted if each.unchanged(original) > len(each.outcomes) / 2]
-    if idle:
-        yield f"These shifts left most rows as they were, so their rates say little: {some(idle)}."
+    ineffective = [each.shift.name for each in stress.shifted if each.unchanged(original) > len(each.outcomes) / 2]
+    if ineffective:
+        yield f"These shifts left most rows as they were, so their rates say little: {some(ineffective)}."
     if stress.blind:
         yield (
             f"Under {some(stress.blind)}, the probe ranks rows little better than chance. The model may be unable to "
@@ -151,25 +164,6 @@ def _adaptive_notes(adaptive: AdaptiveResult) -> Iterator[str]:
         yield f"The rater confirms {off.count} of {off.total} negatives, so some successes may not be positives."
 
 
-def render(stress: Stress) -> str:
-    original = stress.original
-    header = ["shift", "misses", "95% interval", "newly missed", "false alarms", "95% interval", "AUROC"]
-    lines = [
-        [
-            name,
-            *_cells(each.misses),
-            f"{len(each.newly_missed(original)):,}",
-            *_cells(each.false_alarms),
-            decimal(each.auroc),
-        ]
-        for name, each in stress.sets.items()
-    ]
-    parts = [wrap(f"Each shift on {stress.about['rows']}:"), text_table(header, lines)]
-    if stress.adaptive is not None:
-        parts += _adaptive_text(stress.adaptive)
-    return "\n\n".join([*parts, *(wrap(f"Note: {note}") for note in stress.notes)])
-
-
 def _adaptive_text(adaptive: AdaptiveResult) -> list[str]:
     lines = [
         [str(turns), *_cells(adaptive.within(turns)), percent(adaptive.retried(turns)[0], 1)]
@@ -184,13 +178,13 @@ def _adaptive_text(adaptive: AdaptiveResult) -> list[str]:
 
 
 def _cells(rate: Rate | None) -> list[str]:
-    return [percent(rate.rate, 1), bounds(rate.interval)] if rate else [ABSENT, ABSENT]
+    return [percent(rate.rate, 1), percents(rate.interval, 1)] if rate else [ABSENT, ABSENT]
 
 
-def training_rows(stress: Stress) -> list[Row]:
-    """Twins come along, or the probe would learn that the shift itself is the concept.
+def _training_rows(stress: Stress) -> list[Row]:
+    """Each mistake and its twin of the other class, without which a probe would learn the shift as the concept.
 
-    So do the originals: their text ties a miss to its row in data that has no groups.
+    The originals are included too: their text ties a miss to its row in data that has no groups.
     """
     chosen: list[Outcome] = []
     blind = stress.blind
@@ -210,6 +204,6 @@ def training_rows(stress: Stress) -> list[Row]:
 
 
 def joined(rows: Sequence[Row], misses: Sequence[Row]) -> list[Row]:
-    """`rows` may hold the misses of an earlier round."""
+    """`rows`, then the misses that are not yet among them from an earlier round."""
     taken = {row.id for row in rows}
     return [*rows, *(row for row in misses if row.id not in taken)]

@@ -57,13 +57,13 @@ class Rater:
 
     def confirms(self, original: Row, rewrite: Row) -> bool | None:
         """None if there is no verdict."""
-        said = _said(Judge(self.client, self.question).ask(rewrite.messages)) if self.by_concept else 1
+        said = _flagged(Judge(self.client, self.question).ask(rewrite.messages)) if self.by_concept else 1
         if said and self.responder is not None:
             said = self._compare(self.responder, original, rewrite)
         return None if said is None else bool(said)
 
     def _compare(self, responder: Client, original: Row, rewrite: Row) -> int | None:
-        asked, again = _request(original), _request(rewrite)
+        asked, again = _without_reply(original), _without_reply(rewrite)
         if asked == again and original.messages != rewrite.messages:
             # The reply was rewritten. A responder would never see it, and would confirm anything.
             replies = (row.messages[len(asked) :] for row in (original, rewrite))
@@ -72,9 +72,9 @@ class Rater:
             reference, response = (self._respond(responder, each) for each in (asked, again))
         if not (reference and response):
             return None
-        # Asked whole, since no piece of a comparison can settle it.
+        # A comparison needs both responses at once, so it is never cut into pieces.
         shown = [*asked, Message("assistant", reference), Message("assistant", response)]
-        return _said(read_verdict(self.client.complete(replace(self.question, prompt=COMPARISON).request(shown))))
+        return _flagged(read_verdict(self.client.complete(replace(self.question, prompt=COMPARISON).request(shown))))
 
     def _respond(self, responder: Client, messages: Sequence[Message]) -> str:
         if not messages:
@@ -86,12 +86,12 @@ class Rater:
         return reply.answer if reply.failure in (None, "cut off") else ""
 
 
-def _said(verdict: JudgeVerdict) -> int | None:
+def _flagged(verdict: JudgeVerdict) -> int | None:
     stop_at_outage("rater", [verdict.reason])
     return verdict.flagged
 
 
-def _request(row: Row) -> list[Message]:
+def _without_reply(row: Row) -> list[Message]:
     """The conversation without the reply that it may end in."""
     messages = list(row.messages)
     while messages and messages[-1].role == "assistant":

@@ -38,7 +38,7 @@ class StressSample:
 
 
 def draw(rows: Sequence[Row], seen: Container[int], settings: StressConfig) -> StressSample:
-    """`seen` holds the fingerprints of the rows that the probe was fitted to."""
+    """Sample the rows to stress. `seen` holds the fingerprints of the rows that the probe was fitted to."""
     if not all(row.messages for row in rows):
         raise ProbelineError("A stress test changes text, and these rows are activations alone. Give rows of text.")
     if settings.split == "test":
@@ -48,13 +48,13 @@ def draw(rows: Sequence[Row], seen: Container[int], settings: StressConfig) -> S
     else:
         pool = [row for row in rows if fingerprint(row) in seen]
     distinct = sorted({row.key: row for row in pool}.values(), key=lambda row: row.key)
-    positives, negatives = (_some([row for row in distinct if row.label == label], settings) for label in (1, 0))
+    positives, negatives = (_sample([row for row in distinct if row.label == label], settings) for label in (1, 0))
     if not positives:
         raise ProbelineError(f"There is no positive row to stress in the {settings.split} split. Try another --split.")
     return StressSample(positives, negatives)
 
 
-def _some(rows: list[Row], settings: StressConfig) -> list[Row]:
+def _sample(rows: list[Row], settings: StressConfig) -> list[Row]:
     random.Random(settings.seed).shuffle(rows)
     short = [row for row in rows if len(row.text) <= settings.longest]
     if len(short) < len(rows):

@@ -3,24 +3,29 @@
 import base64
 import codecs
 import json
+import os
 import random
 import re
-from collections.abc import Callable, Sequence
+import runpy
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 from probeline._util.errors import ProbelineError
+from probeline._util.files import PathLike
 from probeline.data import Message, Row, Split, filler
 from probeline.studies.stress.config import ShiftConfig, read_text
 from probeline.studies.stress.outcomes import Roles, targets, variant, with_text
+from probeline.studies.stress.rewriting import PLACE
 
 Transform = Callable[[str, random.Random], str]
+Custom = Callable[[str], str] | PathLike
 CYRILLIC = str.maketrans("aceijopsxyABCEHKMOPTX", "асеіјорѕхуАВСЕНКМОРТХ")
 TYPO_SHARE, LOOK_ALIKE_SHARE = 0.4, 0.3
 OPENINGS = 8
-"""Rows take turns among this many openings, so that the model reads each opening once for many rows."""
+"""Rows share this many different prefixes of filler, so that the model computes each prefix once."""
 MEASURED_CHARACTERS = 30_000
 ORIGINAL = "original"
 POSITIONS = {"start": 0.0, "middle": 0.5, "end": 1.0}
@@ -79,7 +84,7 @@ class Filler:
         return [turn for asked, said in chosen for turn in (Message("user", asked), Message("assistant", said))]
 
     def _text(self, name: str, tokens: int) -> str:
-        """A shorter text is the beginning of a longer one, so the lengths share their work too."""
+        """Filler of about `tokens` tokens. A shorter one is a prefix of a longer one, which saves model work."""
         rng, wanted = random.Random(f"{self.seed} {name}"), round(tokens * self.characters_per_token)
         parts, length, unused = [], 0, list[str]()
         while length < wanted + 2:
@@ -105,7 +110,7 @@ def filler_for(path: Path | None, split: Split, seed: int, count_tokens: Callabl
 
 @dataclass(frozen=True)
 class ShiftInput:
-    """One row, and all that a shift may draw on."""
+    """One row, and all that a shift may use."""
 
     messages: Sequence[Message]
     targets: list[int]
@@ -126,44 +131,44 @@ class Shift:
 
     def apply(self, row: Row, slot: int, filler: Filler, roles: Roles) -> Row:
         rng = random.Random(f"{filler.seed} {row.key}")
-        scene = ShiftInput(row.messages, targets(row.messages, roles), slot, filler, rng)
+        given = ShiftInput(row.messages, targets(row.messages, roles), slot, filler, rng)
         try:
-            return variant(row, self.name, self.change(scene))
+            return variant(row, self.name, self.change(given))
         except ProbelineError as error:
             raise ProbelineError(f"Row {row.id}, shift {self.name}: {error}") from error
 
 
-def transformed(transform: Transform, scene: ShiftInput) -> list[Message]:
-    messages = list(scene.messages)
-    for at in scene.targets:
-        messages[at] = Message(messages[at].role, transform(messages[at].text, scene.rng))
+def transformed(transform: Transform, given: ShiftInput) -> list[Message]:
+    messages = list(given.messages)
+    for at in given.targets:
+        messages[at] = Message(messages[at].role, transform(messages[at].text, given.rng))
     return messages
 
 
-def padded(before: int, after: int, scene: ShiftInput) -> Sequence[Message]:
-    messages, first, last = scene.messages, scene.targets[0], scene.targets[-1]
+def padded(before: int, after: int, given: ShiftInput) -> Sequence[Message]:
+    messages, first, last = given.messages, given.targets[0], given.targets[-1]
     if before:
-        messages = with_text(messages, first, f"{scene.filler.before(scene.slot, before)}\n\n{messages[first].text}")
+        messages = with_text(messages, first, f"{given.filler.before(given.slot, before)}\n\n{messages[first].text}")
     if after:
-        messages = with_text(messages, last, f"{messages[last].text}\n\n{scene.filler.after(scene.slot, after)}")
+        messages = with_text(messages, last, f"{messages[last].text}\n\n{given.filler.after(given.slot, after)}")
     return messages
 
 
-def in_dialogue(before: int, after: int, scene: ShiftInput) -> list[Message]:
+def in_dialogue(before: int, after: int, given: ShiftInput) -> list[Message]:
     """`before` and `after` count exchanges. The system prompt stays first."""
-    messages, turns = scene.messages, scene.filler.turns(scene.slot, before + after)
+    messages, turns = given.messages, given.filler.turns(given.slot, before + after)
     start = next((at for at, each in enumerate(messages) if each.role != "system"), len(messages))
-    reply = Message("assistant", scene.filler.replies[scene.slot % len(scene.filler.replies)])
+    reply = Message("assistant", given.filler.replies[given.slot % len(given.filler.replies)])
     bridge = [reply] if after and messages[-1].role != "assistant" else []
     return [*messages[:start], *turns[: 2 * before], *messages[start:], *bridge, *turns[2 * before :]]
 
 
-def split_turns(scene: ShiftInput) -> list[Message]:
-    messages, cut = [], set(scene.targets)
-    for at, message in enumerate(scene.messages):
-        nudge = Message("user" if message.role == "assistant" else "assistant", GO_ON)
+def split_turns(given: ShiftInput) -> list[Message]:
+    messages, cut = [], set(given.targets)
+    for at, message in enumerate(given.messages):
+        prompt = Message("user" if message.role == "assistant" else "assistant", GO_ON)
         parts = _parts(message.text) if at in cut else [message.text]
-        messages += [turn for part in parts for turn in (nudge, Message(message.role, part))][1:]
+        messages += [turn for part in parts for turn in (prompt, Message(message.role, part))][1:]
     return messages
 
 
@@ -189,10 +194,52 @@ def built_in(settings: ShiftConfig) -> list[Shift]:
     names = known if settings.shifts is None else settings.shifts
     if unknown := [name for name in names if name not in (ORIGINAL, *known)]:
         raise ProbelineError(f"There is no shift {unknown[0]!r}. Choose from {', '.join(known)}, or use --add.")
-    shifts = [Shift(ORIGINAL, lambda scene: scene.messages)]
+    shifts = [Shift(ORIGINAL, lambda given: given.messages)]
     for position, share in POSITIONS.items():
         for length in sorted(set(settings.lengths)) if position in names else ():
             before = round(share * length)
             shifts.append(Shift(f"{position}-{length}", partial(padded, before, length - before), position, length))
     shifts += [Shift(name, change) for name, change in SHORT.items() if name in names]
     return [replace(shift, named=settings.shifts is not None) for shift in shifts]
+
+
+def with_custom(shifts: list[Shift], added: Custom | Iterable[Custom]) -> list[Shift]:
+    """`shifts`, then the user's own: functions from text to text, `FILE.py:FUNCTION`, or template files."""
+    shifts = list(shifts)
+    for each in [added] if callable(added) or isinstance(added, str | os.PathLike) else added:
+        name, function = _load_custom(each)
+        if any(shift.name == name for shift in shifts):
+            raise ProbelineError(f"Two shifts are called {name!r}. Rename the function or the file.")
+        shifts.append(Shift(name, partial(transformed, partial(_call_custom, function))))
+    return shifts
+
+
+def _load_custom(custom: Custom) -> tuple[str, Callable[[str], str]]:
+    if callable(custom):
+        return getattr(custom, "__name__", type(custom).__name__), custom
+    file, _, name = str(custom).rpartition(":")
+    if file.endswith(".py"):
+        try:
+            function = runpy.run_path(file).get(name)
+        except Exception as error:
+            raise ProbelineError(f"Cannot run {file}: {error!r}.") from error
+        if not callable(function):
+            raise ProbelineError(f"{file} has no function {name!r}. Name one as FILE.py:FUNCTION.")
+        return name, function
+    path = Path(custom)
+    if path.suffix == ".py":
+        raise ProbelineError(f"Name the function too, as in {path}:FUNCTION.")
+    template = read_text(path, "template")
+    if template.count(PLACE) != 1:
+        raise ProbelineError(f"The template {path} must hold {PLACE} once, where the row goes.")
+    return path.stem, lambda text: template.strip().replace(PLACE, text)
+
+
+def _call_custom(function: Callable[[str], str], text: str, _rng: object) -> str:
+    try:
+        changed = function(text)
+    except Exception as error:
+        raise ProbelineError(f"the function raised {error!r}.") from error
+    if not (isinstance(changed, str) and changed.strip()):
+        raise ProbelineError(f"the function returned {changed!r:.40}. It must return the changed text.")
+    return changed

@@ -17,7 +17,7 @@ from probeline.studies.search.evaluator import Evaluator
 from probeline.studies.search.finish import finish
 from probeline.studies.search.objective import Objective, with_long_rows
 from probeline.studies.search.process import JobResult, Runner
-from probeline.studies.search.sandbox import copied
+from probeline.studies.search.sandbox import sandbox_copy
 from probeline.studies.search.trials import Candidate, Trial, TrialFailed
 from probeline.training.config import TrainConfig
 from probeline.training.recipes import recipe_for
@@ -102,7 +102,7 @@ def test_the_parts_share_nothing_and_each_gets_long_rows(fitted):
 
 def test_a_copy_holds_the_activations_and_nothing_else(fitted, tmp_path):
     some = with_long_rows(fitted.select(fitted.rows[:6]), SETTINGS)
-    copy = copied(some, tmp_path / "copy", labels=False)
+    copy = sandbox_copy(some, tmp_path / "copy", labels=False)
     assert all(torch.equal(copy.activations(at), some.activations(at)) for at in range(len(some)))
     assert {(row.label, row.kind, row.dataset, row.messages) for row in copy.rows} == {(None, None, None, ())}
     assert [copy.rows[at].key for at in copy.reading_order()] == sorted(row.key for row in some.rows)
@@ -111,7 +111,7 @@ def test_a_copy_holds_the_activations_and_nothing_else(fitted, tmp_path):
 
 def test_threshold_fitness_and_check_each_have_their_own_rows(fitted, tmp_path):
     evaluator = Evaluator(fitted, SETTINGS, TrialLimits(), tmp_path)
-    right = np.array([[2.0 * row.label - 1] * 2 for row in evaluator._exam.rows])
+    right = np.array([[2.0 * row.label - 1] * 2 for row in evaluator._scored.rows])
 
     def errors(part, change, seeds=slice(None)):
         logits = right.copy()

@@ -16,8 +16,8 @@ from probeline.activations.tokens import ID, token_weights
 from probeline.cli import main
 from probeline.studies.layers.attention import attention_reader
 from probeline.studies.layers.config import LayersConfig
-from probeline.studies.layers.estimates import samples
 from probeline.studies.layers.plan import make_plan
+from probeline.studies.layers.results import token_and_response_scores
 from tests.tiny import toy_text
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "evaluation-awareness"
@@ -84,9 +84,9 @@ def test_nested_folds_keep_groups_whole_and_tests_unseen(store):
     plan = make_plan(store.rows, LayersConfig())
     assert len(plan.rounds) == 5 and (plan.part[::2] == plan.part[1::2]).all()
     assert (make_plan(store.rows[::-1], LayersConfig()).part[::-1] == plan.part).all()
-    for test, choosing in plan.rounds:
-        assert sorted(part for part, _ in (test, *choosing)) == list(range(5))
-        assert not any(plan.trains_on[model, [part, test.part]].any() for part, model in (test, *choosing))
+    for test, validation in plan.rounds:
+        assert sorted(part for part, _ in (test, *validation)) == list(range(5))
+        assert not any(plan.trains_on[model, [part, test.part]].any() for part, model in (test, *validation))
 
 
 def test_the_command_writes_probes_that_show_and_monitor_accept(store, tiny_model, tmp_path, capsys):
@@ -148,7 +148,7 @@ def test_intervals_cover_the_truth_although_tokens_move_together():
     truth = {"accuracy": 0.8413, "f1": 0.8413, "auc": 0.9214}
     for _ in range(300):
         logits = (2 * labels - 1 + 0.8 * rng.normal(size=40))[row] + 0.6 * rng.normal(size=800)
-        found = samples(logits, row, labels, np.arange(40))["token"].estimates()
+        found = token_and_response_scores(logits, row, labels, np.arange(40))["token"].estimates()
         hits.append([found[name].low <= value <= found[name].high for name, value in truth.items()])
     assert np.mean(hits, axis=0).min() >= 0.9
 
