@@ -79,7 +79,7 @@ def test_judge_answers_every_row_for_each_prompt_and_model(run, server):
 
 def test_the_verbs_stay_callable_beside_their_packages(server):
     import probeline.deferral.scores
-    import probeline.llm.panel
+    import probeline.llm.judge_set
 
     assert probeline.judge(["a zebra"], llm="m", endpoint=server.url, concept="zebras", no_cache=True)[0].judge == 1
     assert callable(probeline.cascade)

@@ -11,7 +11,7 @@ from probeline.data import Message
 from probeline.llm.client import Client
 from probeline.llm.config import LLMConfig
 from probeline.llm.judge import OVERLAP, Judge, pieces, read_verdict
-from probeline.llm.panel import JudgePanel
+from probeline.llm.judge_set import JudgeSet
 from probeline.llm.question import JudgeConfig, Question
 from probeline.llm.types import LLMReply
 from tests.llm.scripted import completion, scripted, shown, zebra
@@ -105,10 +105,10 @@ def test_each_endpoint_gets_its_own_key_or_none(monkeypatch):
         options = {"llm": "m", "endpoint": [one.url, two.url], "concept": "zebras", "no_cache": True}
         monkeypatch.setenv("PROBELINE_API_KEY", "shared")
         with pytest.raises(ProbelineError, match="several endpoints"):
-            JudgePanel.take(dict(options))
+            JudgeSet.take(dict(options))
         monkeypatch.delenv("PROBELINE_API_KEY")
         monkeypatch.setenv("FIRST", "first")
-        judges = JudgePanel.take(options | {"key_variable": ["FIRST", ""]}).judges()
+        judges = JudgeSet.take(options | {"key_variable": ["FIRST", ""]}).judges()
         assert {name: each.ask([Message("user", "zebra")]).flagged for name, each in judges.items()} == {
             "m (1)": 1,
             "m (2)": 1,

@@ -113,7 +113,7 @@ def test_judges_stand_beside_the_probes_and_each_other(browser, tmp_path):
     silent = evaluation.judges[1]
     assert (silent.weighted_error, silent.false_alarms.rate, silent.misses.rate) == pytest.approx((52 / 57, 1, 0))
     assert "silent gave no verdict on 100 rows" in str(evaluation)
-    for write in (partial(write_report, evaluation), partial(write_judges, evaluation.judges, evaluation.truth)):
+    for write in (partial(write_report, evaluation), partial(write_judges, evaluation.judges, evaluation.ground_truth)):
         write(path)
         page.goto(path.as_uri())
         assert page.locator("#judges tbody th").all_inner_texts() == [HOSTILE, "silent"]

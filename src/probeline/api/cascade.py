@@ -14,7 +14,7 @@ from probeline.data import Columns, Row
 from probeline.deferral.config import CascadeConfig
 from probeline.deferral.costs import Prices
 from probeline.deferral.decide import DeferralConfig
-from probeline.deferral.fitting import fit
+from probeline.deferral.fitting import fit_cascade
 from probeline.deferral.results import Cascade
 from probeline.deferral.scores import read_scores
 from probeline.llm.client import Client
@@ -88,7 +88,7 @@ def cascade(
         if table is not None:
             files.write(table, "".join(json.dumps(line) + "\n" for line in source))
     threshold = own.threshold if own else None
-    result = fit(read_scores(source, columns.positive), weights, band, prices, threshold, no_verdict)
+    result = fit_cascade(read_scores(source, columns.positive), weights, band, prices, threshold, no_verdict)
     if own:
         result = with_probe(result, own, question, llm.llm, fitted)
     if report is not None:

@@ -14,7 +14,7 @@ from probeline.data import Columns
 from probeline.deferral.batch import judged_methods
 from probeline.evaluation import Evaluation
 from probeline.evaluation.probes import evaluate_probes
-from probeline.llm.panel import JudgePanel
+from probeline.llm.judge_set import JudgeSet
 from probeline.metrics.weighted import Weights, weights_from
 from probeline.probe.loading import ProbeLike, named_probes
 
@@ -49,12 +49,12 @@ def evaluate(
         >>> print(probeline.evaluate("my.probe", "rows.jsonl", report="report.html"))
     """
     rest = dict(options)
-    panel = JudgePanel.take(rest)
+    judge_set = JudgeSet.take(rest)
     compute, columns = parse_options(rest, ComputeConfig, Columns)
     named = named_probes(probes)
     weights = weights_from(weights, named[0][1].record.weights)
     policy = next((probe.record.policy for _, probe in named if probe.record.policy), None)
-    judges = panel.judges(*((policy.question, policy.llm) if policy else ())) if panel.named else {}
+    judges = judge_set.judges(*((policy.question, policy.llm) if policy else ())) if judge_set.named else {}
     with open_data(data, columns, "required", labels) as given:
         evaluation = evaluate_probes(named, given, weights, compute, model, partial(judged_methods, named, judges))
     if not judges and (banded := [name for name, probe in named if probe.record.policy]):

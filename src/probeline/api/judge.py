@@ -12,10 +12,10 @@ from probeline._util.progress import log
 from probeline.api.options import Data, JudgeKwargs
 from probeline.data import Columns, Split, read_rows
 from probeline.evaluation import Decided
+from probeline.evaluation.ground_truth import GroundTruth
 from probeline.evaluation.results import judges_table
 from probeline.evaluation.summary import measure_decided
-from probeline.evaluation.truth import GroundTruth
-from probeline.llm.panel import JudgePanel, verdicts_on
+from probeline.llm.judge_set import JudgeSet, verdicts_on
 from probeline.metrics import ErrorWeights
 from probeline.metrics.weighted import Weights, weights_from
 
@@ -64,7 +64,7 @@ def judge(
         ... )
     """
     rest = dict(options)
-    panel = JudgePanel.take(rest)
+    judge_set = JudgeSet.take(rest)
     (columns,) = parse_options(rest, Columns)
     weights = weights_from(weights, ErrorWeights())
     rows = read_rows(data, columns, "required" if report else "optional" if split else "ignore")
@@ -74,7 +74,7 @@ def judge(
     compared = np.array([row.split != "test" for row in rows])
     compared |= not compared.any()
     truth = GroundTruth([rows[at] for at in np.flatnonzero(compared)], weights) if report else None
-    verdicts = verdicts_on(rows, panel.judges())
+    verdicts = verdicts_on(rows, judge_set.judges())
     if report and truth:
         from probeline.report import write_judges
 

@@ -10,6 +10,7 @@ from probeline.activations.dataset import open_data
 from probeline.api.options import Data, LabelValues, SearchKwargs
 from probeline.data import Columns
 from probeline.llm.config import LLMConfig
+from probeline.report.search import write_leaderboard
 from probeline.studies.search.config import SearchConfig, TrialLimits, WriterConfig
 from probeline.studies.search.evolution import writer_for
 from probeline.studies.search.process import require_sandbox
@@ -43,4 +44,6 @@ def search(data: Data, output: files.PathLike, labels: LabelValues = None, **opt
     else:
         require("optuna", "search")
     with open_data(data, columns, "required", labels) as given:
-        return run_search(given, output, settings, budget, writer, writer_config, activation, compute)
+        return run_search(
+            given, output, settings, budget, writer, writer_config, activation, compute, write_leaderboard
+        )

@@ -15,11 +15,10 @@ from probeline.deferral.decide import DeferralConfig
 from probeline.llm.config import LLMConfig
 from probeline.probe.loading import ProbeLike, as_probe
 from probeline.studies.stress.config import RewriteConfig, ShiftConfig, StressConfig
-from probeline.studies.stress.custom import Custom, with_custom
 from probeline.studies.stress.results import Stress, joined
 from probeline.studies.stress.run import rewrite_success, run_stress
 from probeline.studies.stress.sample import draw
-from probeline.studies.stress.shifts import built_in
+from probeline.studies.stress.shifts import Custom, built_in, with_custom
 
 
 def stress(

@@ -11,6 +11,7 @@ from probeline.data import Columns, prepare_splits
 from probeline.llm.config import LLMConfig
 from probeline.llm.question import JudgeConfig
 from probeline.probe.loading import ProbeLike, as_probe
+from probeline.report.search import write_leaderboard
 from probeline.studies.search.config import TuneConfig, WriterConfig
 from probeline.studies.search.evolution import writer_for
 from probeline.studies.search.results import Search
@@ -54,4 +55,16 @@ def tune(
     with open_data(data, columns, "required", labels) as given:
         rows = prepare_splits(given.rows)
     loaded = None if probe is None else as_probe(probe)
-    return run_tuning(rows, output, loaded, writer, settings, writer_config, llm, judge_config, rewrite_config, compute)
+    return run_tuning(
+        rows,
+        output,
+        loaded,
+        writer,
+        settings,
+        writer_config,
+        llm,
+        judge_config,
+        rewrite_config,
+        compute,
+        write_leaderboard,
+    )

@@ -109,7 +109,7 @@ class LLMListArgs(LLMConfig):
     """The environment variable that holds the key, for each endpoint. Default: PROBELINE_API_KEY."""
 
     def __post_init__(self) -> None:
-        """`JudgePanel` checks each LLM by itself."""
+        """`JudgeSet` checks each LLM by itself."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from probeline.data import Row
 from probeline.deferral.decide import Decision, decide, decide_on
 from probeline.evaluation import Decided, Scored
 from probeline.llm.judge import Judge, JudgeVerdict, NoVerdict
-from probeline.llm.panel import verdicts_on
+from probeline.llm.judge_set import verdicts_on
 from probeline.probe.probe import Probe
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from probeline._util.errors import ProbelineError
 from probeline.deferral.config import CascadeConfig
 from probeline.deferral.scores import ScoresTable
-from probeline.evaluation.truth import KINDS
+from probeline.evaluation.ground_truth import KINDS
 from probeline.llm.config import LLMConfig
 
 PER_ROWS = 1000

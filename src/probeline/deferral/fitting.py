@@ -13,8 +13,8 @@ from probeline.deferral.costs import PER_ROWS, Prices, traffic_shares
 from probeline.deferral.frontier import SortedCosts
 from probeline.deferral.results import BandResult, Cascade, FrontierPoint
 from probeline.deferral.scores import NO_VERDICT, ScoresTable
+from probeline.evaluation.ground_truth import FEW_GROUPS, KINDS
 from probeline.evaluation.results import Difference, significance_of
-from probeline.evaluation.truth import FEW_GROUPS, KINDS
 from probeline.llm.judge import NoVerdict
 from probeline.metrics import ErrorWeights, Interval
 from probeline.metrics.intervals import codes
@@ -88,7 +88,7 @@ def _rounded(total: float) -> float:
     return float(f"{total:.10g}")
 
 
-def fit(
+def fit_cascade(
     scores: ScoresTable,
     weights: ErrorWeights,
     config: CascadeConfig,

@@ -15,7 +15,7 @@ from probeline.data import Columns, Row, fingerprint, held_out, prepare_splits
 from probeline.deferral.results import Cascade
 from probeline.evaluation.probes import scored
 from probeline.llm.judge import Judge
-from probeline.llm.panel import verdicts_on
+from probeline.llm.judge_set import verdicts_on
 from probeline.llm.question import Question
 from probeline.probe.probe import Probe
 from probeline.probe.record import Policy

@@ -78,7 +78,7 @@ class Cascade:
         return as_json(self)
 
     def __str__(self) -> str:
-        tested, best = self.chosen.test is not None, self.worthwhile
+        tested, best, rows = self.chosen.test is not None, self.worthwhile, self.rows["validation"]
         header = ["deferred", "of traffic", "cost", "validation error", *(["test error"] if tested else [])]
         methods = {**self.methods, "symmetric, any cost": _lowest_error(self.band)}
         overview = [[name, *_cells(point), percents((point.test or point).interval)] for name, point in methods.items()]
@@ -92,9 +92,7 @@ class Cascade:
                 text_table(
                     ["low", "high", *header], [[decimal(p.low), decimal(p.high), *_cells(p)] for p in shown], words=0
                 ),
-                wrap(
-                    f"Deferred is the share of the {self.rows['validation']:,} validation rows. {describe_costs(self)}"
-                ),
+                wrap(f"Deferred is the share of the {rows:,} validation rows. {describe_costs(self)}"),
                 *(wrap(f"Note: {note}") for note in self.notes),
             ]
         )

@@ -11,7 +11,7 @@ from probeline.data.labels import DECIMAL_COMMA
 from probeline.data.readers.columnar import ColumnarTable, MissingColumns
 from probeline.data.readers.records import path_of
 from probeline.data.values import fold, show
-from probeline.evaluation.truth import KINDS
+from probeline.evaluation.ground_truth import KINDS
 
 NO_VERDICT = -1
 NEEDED = ("split", "label", "logit", "judge")

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from probeline.data.rows import Row
+from probeline.evaluation.ground_truth import GroundTruth, group_of
 from probeline.evaluation.results import Scored
-from probeline.evaluation.truth import GroundTruth, group_of
 from probeline.metrics import ErrorWeights, best_threshold
 
 NAME = "TF-IDF baseline"
@@ -49,8 +49,8 @@ def text_baseline(reference: Sequence[Row], rows: Sequence[Row], tokens: np.ndar
     model = LogisticRegression(C=10, class_weight="balanced", solver="liblinear", dual=True, random_state=0)
     model.fit(words.fit_transform(row.text for row in train), [row.label for row in train])
     logits = model.decision_function(words.transform(row.text for row in (*validation, *rows)))
-    truth = GroundTruth(validation, weights)
-    threshold, error = best_threshold(logits[: len(validation)], truth.labels, truth.costs)
+    ground_truth = GroundTruth(validation, weights)
+    threshold, error = best_threshold(logits[: len(validation)], ground_truth.labels, ground_truth.costs)
     about = {
         "architecture": "logistic regression on words and word pairs",
         "training rows": f"{len(train):,}",

@@ -8,7 +8,7 @@ import numpy as np
 
 from probeline.evaluation.estimates import Rate
 from probeline.evaluation.formatting import decimal, decimals, percent, percents, text_table, wrap
-from probeline.evaluation.truth import GroundTruth
+from probeline.evaluation.ground_truth import GroundTruth
 from probeline.metrics import Calibration, ErrorWeights, Interval, SeedSummary
 
 FIXED_FPR = 0.01
@@ -137,7 +137,7 @@ class Evaluation:
     best_of_k: WinRates | None
     weights: ErrorWeights
     notes: tuple[str, ...]
-    truth: GroundTruth = field(repr=False, compare=False)
+    ground_truth: GroundTruth = field(repr=False, compare=False)
     judges: tuple[JudgeResult, ...] = ()
 
     @property
@@ -152,7 +152,7 @@ class Evaluation:
         return self.ranked[0]
 
     def to_dict(self) -> dict[str, Any]:
-        counts = {"rows": len(self.truth.rows), "groups": int(self.truth.groups.max()) + 1}
+        counts = {"rows": len(self.ground_truth.rows), "groups": int(self.ground_truth.groups.max()) + 1}
         return {"chosen": self.chosen.name, **counts, **as_json(self)}
 
     def __str__(self) -> str:

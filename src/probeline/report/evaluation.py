@@ -8,8 +8,8 @@ from probeline._util import files
 from probeline.deferral import results as cascade_results
 from probeline.deferral.results import Cascade
 from probeline.evaluation import Decided, Evaluation, JudgeResult, formatting
+from probeline.evaluation.ground_truth import GroundTruth
 from probeline.evaluation.summary import measure_decided
-from probeline.evaluation.truth import GroundTruth
 from probeline.report import tables
 from probeline.report.templating import render_report
 
@@ -32,13 +32,13 @@ def write_report(evaluation: Evaluation, path: files.PathLike) -> None:
     files.write(path, page)
 
 
-def write_judges(results: Sequence[JudgeResult], truth: GroundTruth, path: files.PathLike) -> None:
+def write_judges(results: Sequence[JudgeResult], ground_truth: GroundTruth, path: files.PathLike) -> None:
     """A page that compares judges. It quotes no rows."""
     from probeline.report import judge_plots, plotting
 
     with plotting.report_style():
         plots = plotting.inline_svgs({"rates": judge_plots.plot_rates(results)})
-    facts = {"rows": len(truth.rows), "tested": truth.rows[0].split == "test"}
+    facts = {"rows": len(ground_truth.rows), "tested": ground_truth.rows[0].split == "test"}
     best = min(results, key=lambda each: each.weighted_error)
     files.write(path, render_report("judges.html", judges=results, best=best, tables=tables, plots=plots, **facts))
 
@@ -65,7 +65,7 @@ def _plots(evaluation: Evaluation) -> dict[str, Markup | None]:
             "scores_by_set": evaluation_plots.plot_scores_by_set(evaluation),
             "scores_by_method": evaluation_plots.plot_scores_by_method(evaluation),
             "seeds": evaluation_plots.plot_seeds(evaluation),
-            "rates": judge_plots.plot_rates([*evaluation.judges, *measure_decided(beside, evaluation.truth)])
+            "rates": judge_plots.plot_rates([*evaluation.judges, *measure_decided(beside, evaluation.ground_truth)])
             if beside
             else None,
             "roc": evaluation_plots.plot_roc(evaluation),

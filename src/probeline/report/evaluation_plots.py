@@ -29,9 +29,9 @@ BINS = 70
 
 
 def plot_roc(evaluation: Evaluation) -> Figure | None:
-    if not evaluation.truth.two_classes:
+    if not evaluation.ground_truth.two_classes:
         return None
-    labels = evaluation.truth.labels
+    labels = evaluation.ground_truth.labels
     figure, axes = half_width_plot("False-positive rate, all negative rows", "Recall")
     for method, style in _line_styles(evaluation):
         axes.plot(*metrics.roc_curve(method.scores.logits, labels), **style)
@@ -50,7 +50,7 @@ def plot_roc(evaluation: Evaluation) -> Figure | None:
 
 
 def plot_reliability(evaluation: Evaluation) -> Figure | None:
-    if not evaluation.truth.two_classes:
+    if not evaluation.ground_truth.two_classes:
         return None
     figure, axes = half_width_plot("Predicted probability", "Share of rows that are positive")
     axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", linewidth=1)
@@ -64,8 +64,8 @@ def plot_reliability(evaluation: Evaluation) -> Figure | None:
 
 
 def plot_by_length(evaluation: Evaluation, positive: bool) -> Figure | None:
-    truth = evaluation.truth
-    rows = np.flatnonzero(truth.labels == positive)
+    ground_truth = evaluation.ground_truth
+    rows = np.flatnonzero(ground_truth.labels == positive)
     if not len(rows):
         return None
     # Every method is binned by one tokeniser's lengths, so that a point holds the same rows for all.
@@ -77,12 +77,12 @@ def plot_by_length(evaluation: Evaluation, positive: bool) -> Figure | None:
     figure, axes = half_width_plot("Length in tokens", "Misses" if positive else "False alarms")
     highest = 0.0
     for method, style in _line_styles(evaluation):
-        wrong = method.scores.flagged != truth.labels
+        wrong = method.scores.flagged != ground_truth.labels
         rates = [wrong[inside].mean() for inside in bins]
         highest = max(highest, *rates)
         axes.plot(steps + 0.5, rates, marker="o", clip_on=False, **style)
         if method is evaluation.chosen:
-            low, high = zip(*(metrics.rate_interval(wrong[i], truth.groups[i]) for i in bins), strict=True)
+            low, high = zip(*(metrics.rate_interval(wrong[i], ground_truth.groups[i]) for i in bins), strict=True)
             axes.vlines(steps + 0.5, low, high, color=BLUE, alpha=0.2, linewidth=7)
     ticks = range(octaves.min(), octaves.max() + 2)
     axes.set_xticks(ticks, [_short(base**tick) for tick in ticks])
@@ -150,17 +150,17 @@ def plot_seeds(evaluation: Evaluation) -> Figure | None:
 
 
 def plot_scores_by_set(evaluation: Evaluation) -> Figure:
-    probe, truth = evaluation.chosen, evaluation.truth
+    probe, ground_truth = evaluation.chosen, evaluation.ground_truth
     worst = sorted(probe.sets, key=lambda name: -probe.sets[name].share)[:MOST_SETS_PLOTTED]
     margins = probe.scores.logits - probe.threshold
-    parts = {name: part.members for name, part in truth.sets.items() if name in worst}
-    return _histograms({name: (margins[rows], truth.labels[rows]) for name, rows in parts.items()})
+    parts = {name: part.members for name, part in ground_truth.sets.items() if name in worst}
+    return _histograms({name: (margins[rows], ground_truth.labels[rows]) for name, rows in parts.items()})
 
 
 def plot_scores_by_method(evaluation: Evaluation) -> Figure | None:
     if len(evaluation.probes) == 1:
         return None
-    labels = evaluation.truth.labels
+    labels = evaluation.ground_truth.labels
     return _histograms({m.name: (m.scores.logits - m.threshold, labels) for m in evaluation.ranked})
 
 

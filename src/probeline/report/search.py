@@ -24,17 +24,17 @@ def write_leaderboard(trials: Sequence[Trial], folder: Path) -> None:
         table.writerow([rank, each.number, *measured, each.failure, each.candidate])
     files.write(folder / "leaderboard.csv", page.getvalue())
     with report_style(), files.atomic(folder / "progress.png") as temporary:
-        _progress(trials).savefig(temporary, format="png", dpi=130)
+        _progress_plot(trials).savefig(temporary, format="png", dpi=130)
 
 
-def best_so_far(trials: Sequence[Trial]) -> list[Trial]:
+def _best_so_far(trials: Sequence[Trial]) -> list[Trial]:
     return list(accumulate(trials, lambda best, trial: ranked([best, trial])[0]))
 
 
-def _progress(trials: Sequence[Trial]) -> Figure:
+def _progress_plot(trials: Sequence[Trial]) -> Figure:
     figure = Figure((FULL, 4.2))
     axes = figure.add_axes((0.08, 0.13, 0.9, 0.76), xlabel="trial", ylabel="error")
-    numbers, best = [each.number for each in trials], best_so_far(trials)
+    numbers, best = [each.number for each in trials], _best_so_far(trials)
     worked = [each for each in trials if not each.failure]
     axes.plot([each.number for each in worked], [each.fitness for each in worked], ".", color=GREY, label="a trial")
     axes.step(numbers, [each.fitness for each in best], where="post", color=BLUE, lw=2, label="best fitness so far")

@@ -133,12 +133,12 @@ def win_rates_table(evaluation: Evaluation) -> MatrixTable | None:
 
 def mistakes_table(evaluation: Evaluation, method: MethodResult) -> Table:
     """The misses and false alarms that lie furthest on the wrong side of the threshold."""
-    truth, logits, lines = evaluation.truth, method.scores.logits, []
-    wrong = method.scores.flagged != truth.labels
+    ground_truth, logits, lines = evaluation.ground_truth, method.scores.logits, []
+    wrong = method.scores.flagged != ground_truth.labels
     for mistake, label, sign in (("miss", True, 1), ("false alarm", False, -1)):
-        found = np.flatnonzero(wrong & (truth.labels == label))
+        found = np.flatnonzero(wrong & (ground_truth.labels == label))
         for index in found[np.argsort(sign * logits[found], kind="stable")][:MISTAKES_SHOWN]:
-            row, tokens = truth.rows[index], int(method.scores.tokens[index])
+            row, tokens = ground_truth.rows[index], int(method.scores.tokens[index])
             lines.append([method.name, mistake, row.id, row.dataset, float(logits[index]), tokens, _excerpt(row)])
     return Table("mistakes", [*map(Column, ["Method", "Mistake", "Id", "Set", "Logit", "Tokens", "Text"])], lines)
 

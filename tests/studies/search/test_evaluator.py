@@ -14,7 +14,7 @@ from probeline.nn import Scaler
 from probeline.studies.search import evolution, jobs, space
 from probeline.studies.search.config import SearchConfig, TrialLimits
 from probeline.studies.search.evaluator import Evaluator
-from probeline.studies.search.finish import finish
+from probeline.studies.search.final_fit import finish
 from probeline.studies.search.objective import Objective, with_long_rows
 from probeline.studies.search.process import JobResult, Runner
 from probeline.studies.search.sandbox import sandbox_copy

@@ -11,13 +11,14 @@ import probeline
 from probeline import Probe, ProbelineError
 from probeline.architectures import ARCHITECTURES
 from probeline.cli import main
+from probeline.report.search import write_leaderboard
 from probeline.studies.search import evolution
 from probeline.studies.search.config import TrialLimits
 from probeline.studies.search.jobs import TrialJob
 from probeline.studies.search.process import Runner
-from probeline.studies.search.results import concluded
+from probeline.studies.search.results import conclude_search
 from probeline.studies.search.sandbox import sandbox_copy
-from probeline.studies.search.trials import Candidate, Trial, TrialFailed, journal_in
+from probeline.studies.search.trials import Candidate, Trial, TrialFailed, open_trials
 from probeline.training.config import TrainConfig
 from tests.serving.running import scripted_judge
 
@@ -144,12 +145,12 @@ def test_a_winner_that_fails_its_full_fit_gives_way(tmp_path):
             raise TrialFailed("crashed")
         return []
 
-    with journal_in(tmp_path, {}) as journal:
+    with open_trials(tmp_path, {}) as trial_store:
         for number in range(3):
-            journal.add(Trial(Candidate(number=number, text=evolution.ATTENTION), 0.5 - number / 10))
-        result = concluded(journal, tmp_path / "best.probe", finish)
+            trial_store.add(Trial(Candidate(number=number, text=evolution.ATTENTION), 0.5 - number / 10))
+        result = conclude_search(trial_store, tmp_path / "best.probe", finish, write_leaderboard)
         assert (result.best.number, result.trials[2].failure) == (1, "crashed")
-        with pytest.raises(ProbelineError, match="Another search"), journal_in(tmp_path, {}):
+        with pytest.raises(ProbelineError, match="Another search"), open_trials(tmp_path, {}):
             pass
 
 

@@ -10,12 +10,12 @@ import numpy as np
 from probeline import metrics
 from probeline.data import Row
 from probeline.evaluation.formatting import percent, text_table, wrap
-from probeline.evaluation.truth import GroundTruth
+from probeline.evaluation.ground_truth import GroundTruth
 from probeline.studies.search.trials import (
     Candidate,
-    Journal,
     Trial,
     TrialFailed,
+    TrialStore,
     failed_trial,
     ranked,
     read_json,
@@ -23,6 +23,8 @@ from probeline.studies.search.trials import (
 )
 
 TEST_FILE, TRIALS_SHOWN = "test.json", 5
+LeaderboardWriter = Callable[[Sequence[Trial], Path], None]
+"""Writes the trials' table and plot into a folder. It is passed in, since `report` imports this package."""
 
 
 @dataclass(frozen=True)
@@ -93,15 +95,18 @@ class Search:
         return "\n\n".join([*parts, wrap(" ".join(notes))])
 
 
-def concluded(journal: Journal, path: Path, finish: Callable[[Sequence[Candidate]], list[TestResult]]) -> Search:
+def conclude_search(
+    trial_store: TrialStore,
+    path: Path,
+    finish: Callable[[Sequence[Candidate]], list[TestResult]],
+    write_leaderboard: LeaderboardWriter,
+) -> Search:
     """Write the leaderboard, and have `finish` write `path` and test it, unless it has done so for this winner."""
-    from probeline.report.search import write_leaderboard
-
-    saved = journal.folder / TEST_FILE
+    saved = trial_store.folder / TEST_FILE
     verdict = read_json(FinalTest, saved) if saved.exists() else FinalTest([], looks=0)
     while True:
-        trials = journal.trials
-        write_leaderboard(trials, journal.folder)
+        trials = trial_store.trials
+        write_leaderboard(trials, trial_store.folder)
         candidates = [ranked(trials)[0].candidate, *(each.candidate for each in trials if each.candidate.name)]
         try:
             if verdict.candidates != candidates or not path.exists():
@@ -110,7 +115,7 @@ def concluded(journal: Journal, path: Path, finish: Callable[[Sequence[Candidate
             return Search(path, trials, verdict)
         except TrialFailed as failure:
             # The runner-up takes its place.
-            journal.add(failed_trial(candidates[0], failure))
+            trial_store.add(failed_trial(candidates[0], failure))
 
 
 def _points(gain: float | None) -> str:
@@ -131,9 +136,11 @@ def compare_on_test(
     """The first candidate against the others. With `weights`, the gain gets a paired interval, by groups."""
     intervals: list[tuple[float, float] | None] = [None] * (len(candidates) - 1)
     if weights is not None:
-        truth = GroundTruth(rows, weights)
-        wrong = np.stack([each != truth.labels for each in flagged], axis=1).astype(float)
-        found = metrics.group_intervals(wrong[:, 1:] - wrong[:, :1], truth.costs, truth.strata, truth.groups, lowest=-1)
+        ground_truth = GroundTruth(rows, weights)
+        wrong = np.stack([each != ground_truth.labels for each in flagged], axis=1).astype(float)
+        found = metrics.group_intervals(
+            wrong[:, 1:] - wrong[:, :1], ground_truth.costs, ground_truth.strata, ground_truth.groups, lowest=-1
+        )
         intervals = [(each.low, each.high) for each in found]
     others = zip(candidates[1:], errors[1:], intervals, strict=True)
     return [

@@ -18,9 +18,9 @@ from probeline.studies.search import evolution, space
 from probeline.studies.search.config import SearchConfig, TrialLimits, WriterConfig
 from probeline.studies.search.evaluator import Evaluator
 from probeline.studies.search.evolution import Evolution
-from probeline.studies.search.finish import finish
-from probeline.studies.search.results import Search, Tested, concluded
-from probeline.studies.search.trials import Candidate, Proposer, digest, journal_in
+from probeline.studies.search.final_fit import finish
+from probeline.studies.search.results import LeaderboardWriter, Search, TestResult, conclude_search
+from probeline.studies.search.trials import Candidate, Proposer, hash_rows, open_trials
 
 ROUND = 8
 """Candidates are proposed this many at a time, or one for each worker if that is more."""
@@ -35,6 +35,7 @@ def run_search(
     writer_config: WriterConfig,
     activation: ActivationConfig,
     compute: ComputeConfig,
+    write_leaderboard: LeaderboardWriter,
 ) -> Search:
     """Start or resume the search in `output`. It evolves code with `writer`, and without one uses Optuna."""
     with ExitStack() as stack:
@@ -43,10 +44,10 @@ def run_search(
         source = source_of(given, activation, compute)
         same = {name: value for name, value in asdict(settings).items() if name != "trials"}
         method = "evolution" if writer else "Optuna"
-        identity = {"method": method, "rows": digest(rows), "activations": source.key, **same}
-        journal = stack.enter_context(journal_in(output, identity))
+        identity = {"method": method, "rows": hash_rows(rows), "activations": source.key, **same}
+        trial_store = stack.enter_context(open_trials(output, identity))
         mapper = stack.enter_context(mapper_for(compute.ray))
-        scratch, path = journal.folder / ".copies", journal.folder / "best.probe"
+        scratch, path = trial_store.folder / ".copies", trial_store.folder / "best.probe"
         shutil.rmtree(scratch, ignore_errors=True)
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
 
@@ -54,17 +55,17 @@ def run_search(
         evaluator = Evaluator(store, settings, budget, scratch, compute.device, mapper)
         stack.callback(evaluator.close)
         starts = space.starting_points()
-        journal.fill(range(len(starts)), ROUND, lambda numbers, _: evaluator([starts[at] for at in numbers]))
+        trial_store.run_missing(range(len(starts)), ROUND, lambda numbers, _: evaluator([starts[at] for at in numbers]))
         numbers = range(len(starts), len(starts) + settings.trials)
-        journal.fill(numbers, max(ROUND, evaluator.workers), _proposer(evaluator, writer, writer_config))
+        trial_store.run_missing(numbers, max(ROUND, evaluator.workers), _proposer(evaluator, writer, writer_config))
         if writer:
             log.info("%s: %s.", writer.name, writer.usage)
 
-        def test(candidates: Sequence[Candidate]) -> list[Tested]:
+        def test(candidates: Sequence[Candidate]) -> list[TestResult]:
             held = [row for row in rows if row.split == "test"]
             return finish(candidates, evaluator, given.stored(held, source, compute, mapper), path)
 
-        return concluded(journal, path, test)
+        return conclude_search(trial_store, path, test, write_leaderboard)
 
 
 def _proposer(evaluator: Evaluator, writer: Client | None, writer_config: WriterConfig) -> Proposer:

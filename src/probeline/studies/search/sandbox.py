@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-import probeline
 from probeline._util.errors import ProbelineError
 from probeline.activations.store.shards import Piece, Shards
 from probeline.activations.store.store import Store
@@ -29,7 +28,7 @@ def sandboxed(command: Sequence[str], readable: Sequence[Path], threads: int) ->
             f"{REFUSAL}, and bwrap is not installed. On Linux, install it (apt install bubblewrap). "
             "Or leave out --llm, to search the built-in parts."
         )
-    package = Path(probeline.__file__).parent
+    package = Path(__file__).parents[2]  # the probeline package
     # Whole prefixes are not shown: a project, with its data and its keys, may lie in /usr or beside a venv's files.
     python = [Path(prefix, name) for prefix in {sys.prefix, sys.base_prefix} for name in ("lib", "lib64", "pyvenv.cfg")]
     packages = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]

@@ -86,7 +86,9 @@ Proposer = Callable[[Sequence[int], Sequence[Trial]], Iterable[Trial]]
 """Tries the candidates with these numbers, given the trials of earlier rounds."""
 
 
-class Journal:
+class TrialStore:
+    """The finished trials of a search, each saved as a JSON file in `folder`."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         found = (read_json(Trial, path) for path in (folder / TRIALS).glob("[0-9]*.json"))
@@ -96,7 +98,7 @@ class Journal:
     def trials(self) -> list[Trial]:
         return [self._trials[number] for number in sorted(self._trials)]
 
-    def fill(self, numbers: range, size: int, attempt: Proposer) -> None:
+    def run_missing(self, numbers: range, size: int, attempt: Proposer) -> None:
         """Run the missing trials, in rounds of `size`. Rounds start at fixed places, so resuming changes nothing."""
         for start in numbers[::size]:
             if missing := [at for at in range(start, min(start + size, numbers.stop)) if at not in self._trials]:
@@ -116,7 +118,7 @@ class Journal:
 
 
 @contextmanager
-def journal_in(path: files.PathLike, identity: Mapping[str, Any]) -> Iterator[Journal]:
+def open_trials(path: files.PathLike, identity: Mapping[str, Any]) -> Iterator[TrialStore]:
     """Start or resume a search. `identity` is all that must stay the same for its trials to be comparable."""
     folder = Path(path).absolute()
     foreign = folder.is_file() or any(not entry.name.startswith(".") for entry in folder.glob("*"))
@@ -129,8 +131,8 @@ def journal_in(path: files.PathLike, identity: Mapping[str, Any]) -> Iterator[Jo
     except Timeout as error:
         raise ProbelineError(f"Another search is running in {folder}. Wait for it, or name another folder.") from error
     try:
-        journal, wanted = Journal(folder), json.loads(json.dumps(identity))
-        if not journal.trials:
+        trial_store, wanted = TrialStore(folder), json.loads(json.dumps(identity))
+        if not trial_store.trials:
             write_json(folder / IDENTITY_FILE, wanted)
         found = read_json(dict, folder / IDENTITY_FILE)
         if changed := [name for name in wanted if found.get(name) != wanted[name]]:
@@ -138,12 +140,12 @@ def journal_in(path: files.PathLike, identity: Mapping[str, Any]) -> Iterator[Jo
                 f"The search in {folder} differs in its {' and '.join(changed)}. "
                 f"Resume it as {IDENTITY_FILE} there describes, or name a new folder."
             )
-        yield journal
+        yield trial_store
     finally:
         lock.release()
 
 
-def digest(rows: Iterable[Row]) -> str:
+def hash_rows(rows: Iterable[Row]) -> str:
     facts = [(row.key, row.label, row.split, row.group, row.dataset, row.kind) for row in rows]
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 

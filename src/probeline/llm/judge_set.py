@@ -20,14 +20,14 @@ SEVERAL = ("llm", "endpoint", "key_variable", "prompt", "concept")
 
 
 @dataclass(frozen=True)
-class JudgePanel:
+class JudgeSet:
     llms: Sequence[LLMConfig]
     questions: Sequence[JudgeConfig]
     named: bool
     """Whether the user has asked for a judge at all."""
 
     @classmethod
-    def take(cls, options: dict[str, Any]) -> "JudgePanel":
+    def take(cls, options: dict[str, Any]) -> "JudgeSet":
         """Take the fields of `LLMConfig` and `JudgeConfig` out of `options`."""
         own = {each.name for each in (*fields(LLMConfig), *fields(JudgeConfig))}
         given = {name: options.pop(name) for name in own & options.keys()}
@@ -41,14 +41,14 @@ class JudgePanel:
                 "One key would go to several endpoints. Unset PROBELINE_API_KEY, and give one --key-variable for "
                 "each endpoint, or '' for one that needs no key."
             )
-        llm, judging = parse_options(given, LLMConfig, JudgeConfig)
+        llm, config = parse_options(given, LLMConfig, JudgeConfig)
         unset: list[Any] = [None]
-        seats = zip(*(((each or unset) * count)[:count] for each in (models, endpoints, keys)), strict=True)
-        questions = [replace(judging, prompt=Path(each)) for each in prompts]
-        questions += [replace(judging, concept=each) for each in concepts]
+        entries = zip(*(((each or unset) * count)[:count] for each in (models, endpoints, keys)), strict=True)
+        questions = [replace(config, prompt=Path(each)) for each in prompts]
+        questions += [replace(config, concept=each) for each in concepts]
         return cls(
-            [replace(llm, llm=model, endpoint=endpoint, key_variable=key) for model, endpoint, key in seats],
-            questions or [judging],
+            [replace(llm, llm=model, endpoint=endpoint, key_variable=key) for model, endpoint, key in entries],
+            questions or [config],
             named=any(lists.values()),
         )
 
@@ -57,21 +57,21 @@ class JudgePanel:
         asked = [(_title(each), each.question(question)) for each in self.questions]
         # A probe file may name the model at the user's endpoint, and never one to download and run.
         clients = [Client(replace(each, llm=each.llm or (llm if each.endpoint else None))) for each in self.llms]
-        seats = [
+        entries = [
             (f"{client.name}: {title}" if len(asked) > 1 else client.name, Judge(client, question))
             for client in clients
             for title, question in asked
         ]
-        uses = Counter(name for name, _ in seats)
-        return {name if uses[name] == 1 else f"{name} ({at})": judge for at, (name, judge) in enumerate(seats, 1)}
+        uses = Counter(name for name, _ in entries)
+        return {name if uses[name] == 1 else f"{name} ({at})": judge for at, (name, judge) in enumerate(entries, 1)}
 
 
 def _listed(value: Any) -> list[str]:
     return [str(each) for each in (value if isinstance(value, list | tuple) else [value]) if each is not None]
 
 
-def _title(judging: JudgeConfig) -> str:
-    return judging.prompt.stem if judging.prompt else str(judging.concept)
+def _title(config: JudgeConfig) -> str:
+    return config.prompt.stem if config.prompt else str(config.concept)
 
 
 def verdicts_on(rows: list[Row], judges: dict[str, Judge]) -> dict[str, list[JudgeVerdict]]:
