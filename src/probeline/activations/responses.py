@@ -58,7 +58,7 @@ def with_responses(
     draws = {key(row, sample): prompts[row.key] for row in asking for sample in range(settings.samples)}
     if missing := [Draw(*each) for each in draws.items() if each[0] not in found]:
         model = load_whole(folder, str(source.model), getattr(torch, str(source.dtype)), device)
-        store.mkdir(parents=True, exist_ok=True, mode=0o700)
+        files.private_folder(store)
         found |= _generate(model, tokenizer, missing, settings, store / KEPT)
 
     answered = []

@@ -3,14 +3,15 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from probeline._util import files
 from probeline._util.errors import ProbelineError
 from probeline._util.options import ComputeConfig, parse_options
+from probeline._util.outputs import REPORT, SCORES, check_outputs
 from probeline.api.options import CascadeKwargs, Data
 from probeline.data import Columns, Row
+from probeline.data.readers.records import path_of
 from probeline.deferral.config import CascadeConfig
 from probeline.deferral.costs import Prices
 from probeline.deferral.decide import DeferralConfig
@@ -66,6 +67,7 @@ def cascade(
         options, CascadeConfig, LLMConfig, DeferralConfig, ComputeConfig, Columns
     )
     _check_usage(data, probe, table, columns)
+    check_outputs((table, SCORES), (report, REPORT), inputs=[path_of(source), path_of(data), probe, model, deferral])
     own = None
     if (given := probe if data is None else source) is not None:
         from probeline.deferral.probes import parameter_count, scores_table, with_probe
@@ -103,5 +105,3 @@ def _check_usage(data: Any, probe: object, table: files.PathLike | None, columns
         raise ProbelineError("--table and the column options go with rows of text: probeline cascade PROBE DATA")
     if data is not None and probe is not None:
         raise ProbelineError("--probe goes with a scores table. With rows, the probe comes first: cascade PROBE DATA")
-    if table is not None and Path(table).suffix.lower() != ".jsonl":
-        raise ProbelineError(f"--table is written as JSON Lines, so end {table} in .jsonl.")

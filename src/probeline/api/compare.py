@@ -8,18 +8,18 @@ from probeline._util import files
 from probeline._util.cluster import mapper_for
 from probeline._util.errors import ProbelineError
 from probeline._util.options import ComputeConfig, parse_options
+from probeline._util.outputs import PROBE, REPORT, check_outputs
 from probeline._util.progress import log
 from probeline.activations.config import ActivationConfig
 from probeline.activations.dataset import Dataset, open_data, source_of
 from probeline.api.options import CompareKwargs, Data, LabelValues
 from probeline.data import Columns, prepare_splits
+from probeline.data.readers.records import path_of
 from probeline.evaluation import Evaluation
 from probeline.evaluation.probes import evaluate_probes
 from probeline.training.compare import architecture_names, train_each
 from probeline.training.config import TrainConfig
 from probeline.training.fitting import plan_validation
-
-REPORT = "report.html"
 
 
 def compare(
@@ -51,6 +51,11 @@ def compare(
     if settings.arch_options:
         raise ProbelineError("compare trains each architecture as it is. To set options, use train and then evaluate.")
     names, probes = architecture_names(arch), {}
+    paths = {} if output is None else {name: Path(output, f"{name.replace(':', '-as-')}.probe") for name in names}
+    report = None if output is None else Path(output, "report.html")
+    check_outputs(
+        (report, REPORT), *((path, PROBE) for path in paths.values()), inputs=[path_of(data), activation.model]
+    )
     with open_data(data, columns, "required", labels) as given, mapper_for(compute.ray) as mapper:
         rows = prepare_splits(given.rows)
         if not any(row.split == "test" for row in rows):
@@ -61,14 +66,14 @@ def compare(
         for name, probe in train_each(names, fitted, settings, compute.device, mapper):
             log.info("%s: validation error %.2f%%", name, 100 * (probe.record.validation_error or 0))
             probes[name] = probe
-            if output is not None:
-                probe.save(Path(output, f"{name.replace(':', '-as-')}.probe"))
+            if name in paths:
+                probe.save(paths[name])
         named = list(probes.items())
         evaluation = evaluate_probes(
             named, Dataset(store.rows, store), named[0][1].record.weights, ComputeConfig(device=compute.device)
         )
-    if output is not None:
+    if report is not None:
         from probeline.report import write_report
 
-        write_report(evaluation, Path(output, REPORT))
+        write_report(evaluation, report)
     return evaluation

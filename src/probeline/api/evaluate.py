@@ -8,9 +8,11 @@ from typing import Unpack
 from probeline._util import files
 from probeline._util.errors import some
 from probeline._util.options import ComputeConfig, parse_options
+from probeline._util.outputs import REPORT, check_outputs
 from probeline.activations.dataset import open_data
 from probeline.api.options import Data, EvaluateKwargs, LabelValues
 from probeline.data import Columns
+from probeline.data.readers.records import path_of
 from probeline.deferral.batch import judged_methods
 from probeline.evaluation import Evaluation
 from probeline.evaluation.probes import evaluate_probes
@@ -51,6 +53,7 @@ def evaluate(
     rest = dict(options)
     judge_set = JudgeSet.take(rest)
     compute, columns = parse_options(rest, ComputeConfig, Columns)
+    check_outputs((report, REPORT), inputs=[probes, path_of(data), model, *panel.questions])
     named = named_probes(probes)
     weights = weights_from(weights, named[0][1].record.weights)
     policy = next((probe.record.policy for _, probe in named if probe.record.policy), None)

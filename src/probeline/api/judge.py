@@ -8,9 +8,11 @@ import numpy as np
 from probeline._util import files
 from probeline._util.errors import ProbelineError
 from probeline._util.options import parse_options
+from probeline._util.outputs import REPORT, check_outputs
 from probeline._util.progress import log
 from probeline.api.options import Data, JudgeKwargs
 from probeline.data import Columns, Split, read_rows
+from probeline.data.readers.records import path_of
 from probeline.evaluation import Decided
 from probeline.evaluation.ground_truth import GroundTruth
 from probeline.evaluation.results import judges_table
@@ -66,6 +68,7 @@ def judge(
     rest = dict(options)
     judge_set = JudgeSet.take(rest)
     (columns,) = parse_options(rest, Columns)
+    check_outputs((report, REPORT), inputs=[path_of(data), *panel.questions])
     weights = weights_from(weights, ErrorWeights())
     rows = read_rows(data, columns, "required" if report else "optional" if split else "ignore")
     if split and not (rows := [row for row in rows if row.split == split]):

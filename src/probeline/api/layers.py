@@ -15,7 +15,7 @@ from probeline.api.options import Data, LayersKwargs
 from probeline.data import Columns
 from probeline.studies.layers.config import LayersConfig
 from probeline.studies.layers.plan import make_plan
-from probeline.studies.layers.results import Layers, check_folder
+from probeline.studies.layers.results import Layers, check_sweep_folder
 from probeline.studies.layers.sweep import sweep
 
 
@@ -43,7 +43,7 @@ def layers(data: Data, output: files.PathLike | None = None, **options: Unpack[L
         if given.store is None and not activation.layers:
             source = replace(source, layers=(0, *spread_layers(source)))
         if output is not None:
-            check_folder(Path(output), list(source.layers))
+            check_sweep_folder(Path(output), list(source.layers))
         with mapper_for(compute.ray) as mapper:
             store = given.stored(plan.rows, source, compute, mapper)
         result = sweep(store, plan, settings, compute.device)

@@ -6,10 +6,12 @@ from typing import Unpack
 from probeline._util import files
 from probeline._util.errors import ProbelineError
 from probeline._util.options import parse_options
+from probeline._util.outputs import check_outputs, marked_rows
 from probeline.activations.dataset import open_data
 from probeline.activations.store.store import open_for_writing
 from probeline.api.options import Data, MarkKwargs
-from probeline.data import Columns, json_lines
+from probeline.data import Columns, json_lines, to_record
+from probeline.data.readers.records import path_of
 from probeline.llm.config import LLMConfig
 from probeline.studies.marking.config import MarkConfig
 from probeline.studies.marking.marker import Marked, mark_rows
@@ -33,8 +35,8 @@ def mark(data: Data, output: files.PathLike | None = None, **options: Unpack[Mar
     with open_data(data, columns, "optional") as given:
         store = given.store
         in_place = store is not None and output and Path(output).resolve() == store.shards.folder.parent.resolve()
-        if output and not in_place and Path(output).suffix.lower() not in (".jsonl", ".ndjson"):
-            raise ProbelineError(f"Cannot write marked rows to {output}. Name a .jsonl file, or the store itself.")
+        if output and not in_place:
+            check_outputs((output, marked_rows(map(to_record, given.rows))), inputs=[path_of(data), settings])
         marked = mark_rows(given.rows, settings, llm)
     if store is not None and output and in_place:
         if marked.failed and any(row.marks for row in store.rows):

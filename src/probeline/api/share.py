@@ -1,11 +1,13 @@
 """Sharing a probe."""
 
+from pathlib import Path
 from typing import Unpack
 
 from probeline._util import files
 from probeline._util.options import parse_options
+from probeline._util.outputs import PROBE, check_outputs
 from probeline.api.options import ShareOptions
-from probeline.probe import sharing
+from probeline.probe import hub, sharing
 from probeline.probe.config import ShareConfig
 from probeline.probe.loading import ProbeLike, as_probe
 
@@ -24,4 +26,7 @@ def share(probe: ProbeLike, place: files.PathLike, **options: Unpack[ShareOption
     Example:
         >>> probeline.share("my.probe", "shared", about="Flags requests for health advice.")
     """
-    sharing.share(as_probe(probe), place, *parse_options(options, ShareConfig))
+    (settings,) = parse_options(options, ShareConfig)
+    if not hub.address_in(place):
+        check_outputs((Path(place, hub.PROBE_FILE), PROBE), inputs=[probe])
+    sharing.share(as_probe(probe), place, settings)

@@ -13,7 +13,7 @@ from probeline.api.options import Data, LabelValues, ShowKwargs
 from probeline.data import Columns
 from probeline.probe.loading import ProbeLike, named_probes
 from probeline.report.tokens.config import ShowConfig
-from probeline.report.tokens.pages import Pages, check_folder
+from probeline.report.tokens.pages import Pages, check_pages_folder
 from probeline.report.tokens.selection import chosen_rows, common_source
 from probeline.report.tokens.text import spelling
 from probeline.report.tokens.tracing import traced_rows
@@ -48,7 +48,7 @@ def show(
     # A shell lists layer-10 before layer-2.
     named = sorted(named_probes(probes), key=lambda each: each[1].record.source.layers)
     if output is not None:
-        check_folder(Path(output))
+        check_pages_folder(Path(output))
     with open_data(data, columns, "optional", labels) as given, mapper_for(compute.ray) as mapper:
         rows = chosen_rows(given.rows, settings)
         store = given.stored(rows, common_source(named, given, compute, model), compute, mapper)

@@ -1,16 +1,17 @@
 """Finding where a monitor breaks."""
 
+import os
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Unpack
 
 from probeline._util import files
-from probeline._util.errors import ProbelineError
 from probeline._util.options import ComputeConfig, parse_options
+from probeline._util.outputs import MISSES, REPORT, augmented_rows, check_outputs
 from probeline._util.progress import log
 from probeline.activations.dataset import open_data
 from probeline.api.options import Data, LabelValues, RewriterRateKwargs, StressKwargs
-from probeline.data import Columns, json_lines
+from probeline.data import Columns, json_lines, to_record
+from probeline.data.readers.records import path_of
 from probeline.deferral.decide import DeferralConfig
 from probeline.llm.config import LLMConfig
 from probeline.probe.loading import ProbeLike, as_probe
@@ -58,10 +59,14 @@ def stress(
     stress_config, shift_config, rewrite_config, llm, deferral, compute, columns = parse_options(
         options, StressConfig, ShiftConfig, RewriteConfig, LLMConfig, DeferralConfig, ComputeConfig, Columns
     )
-    _check_outputs(report, misses, augmented)
-    probe, shifts = as_probe(probe), with_custom(built_in(shift_config), add)
+    added = [add] if callable(add) or isinstance(add, str | os.PathLike) else list(add)
+    inputs = [probe, path_of(data), model, added, shift_config, rewrite_config, deferral]
+    probe, shifts = as_probe(probe), with_custom(built_in(shift_config), added)
     with open_data(data, columns, "required", labels) as given:
         sample = draw(given.rows, set(probe.seen.tolist()), stress_config)
+    check_outputs(
+        (report, REPORT), (misses, MISSES), (augmented, augmented_rows(map(to_record, given.rows))), inputs=inputs
+    )
     if (misses or augmented) and sample.rows[0].split == "test":
         log.warning("Misses on test rows stay test rows, which train does not read. To retrain, add --split train.")
     result = run_stress(
@@ -121,12 +126,3 @@ def rewriter_rate(
     with open_data(data, columns, "required", labels) as given:
         sample = draw(given.rows, set(probe.seen.tolist()), stress_config)
     return rewrite_success(probe, sample, stress_config.seed, rewrite_config, llm, deferral, compute, model)
-
-
-def _check_outputs(report: files.PathLike | None, *rows: files.PathLike | None) -> None:
-    for path in filter(None, rows):
-        if Path(path).suffix.lower() != ".jsonl":
-            raise ProbelineError(f"The rows are written as JSON Lines, so {path} must end in .jsonl.")
-    paths = [Path(path).resolve() for path in (report, *rows) if path]
-    if len(set(paths)) < len(paths):
-        raise ProbelineError("--report, --misses and --augmented each need a file of their own.")

@@ -16,7 +16,6 @@ from probeline.cli.flags import (
     ComputeFlags,
     LLMFlags,
     Output,
-    check_output,
     flags,
     options,
 )
@@ -82,8 +81,6 @@ def mark(
         data: A file of rows, or a store.
         output: The .jsonl file of marked rows to write. Or the store itself, to replace its marks.
     """
-    if not output.is_dir():
-        check_output(output, data, [marking.sentences] if marking and marking.sentences else [])
     print(probeline.mark(data, output, **options(marking, llm, columns)))
 
 

@@ -24,7 +24,6 @@ from probeline.cli.flags import (
     Output,
     WeightArgs,
     changed,
-    check_output,
     flags,
     group,
     options,
@@ -65,7 +64,6 @@ def evaluate(
     """
     if len(paths) < 2:
         raise ProbelineError("Name one or more probes, then the data: probeline evaluate PROBE... DATA")
-    check_output(report, paths, (questions.prompt or []) if questions else [])
     *probes, data = paths
     settings = options(questions, llms, compute, columns)
     result = probeline.evaluate(probes, data, report=report, weights=changed(weights), model=model, **settings)
@@ -100,7 +98,6 @@ def compare(
         output: A folder for the probes and the report.
         json: Print JSON instead of a table.
     """
-    check_output(output / "report.html", data)
     result = probeline.compare(data, output=output, **options(activation, training, compute, columns))
     print(dumps(result.to_dict(), indent=2) if json else result)
     log.info("The probes and the report are in %s.", output)
@@ -139,10 +136,7 @@ def stress(
         add: A shift of your own: a template file that holds {text}, or FILE.py:FUNCTION. May be repeated.
     """
     settings = options(sample, shifts, rewrites, llm, deferral, compute, columns)
-    inputs = [probe, data, *map(Path, add or ()), *(each for each in settings.values() if isinstance(each, Path))]
     outputs: dict[str, Any] = {"report": report, "misses": misses, "augmented": augmented}
-    for output in outputs.values():
-        check_output(output, inputs)
     result = probeline.stress(probe, data, add=add or (), keep=keep, model=model, **outputs, **settings)
     print(dumps(result.to_dict(), indent=2) if json else result)
     for output in filter(None, outputs.values()):

@@ -1,7 +1,5 @@
 """Flags that several commands share. An `Args` class changes how a config's fields are typed on the command line."""
 
-import os
-from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cache
 from pathlib import Path
@@ -9,7 +7,6 @@ from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
-from probeline._util.errors import ProbelineError
 from probeline._util.options import ComputeConfig
 from probeline.activations.config import ActivationConfig
 from probeline.data import Columns, Role
@@ -80,23 +77,6 @@ def options(*settings: Any) -> dict[str, Any]:
 
 def changed(weights: WeightArgs | None) -> dict[str, float]:
     return {name: value for name, value in options(weights).items() if value is not None}
-
-
-def check_output(output: Path | None, *inputs: Path | Sequence[Path]) -> None:
-    """Refuse, before the work starts, a file that cannot be written or that would replace an input."""
-    if output is None:
-        return
-    if output.parts[:1] == ("hf:",):
-        raise ProbelineError("Write a local file first, so that a failed upload loses nothing. Then use share.")
-    if output.is_dir():
-        raise ProbelineError(f"{output} is a folder. Name a file to write.")
-    parent = next(folder for folder in output.absolute().parents if folder.exists())
-    if not (parent.is_dir() and os.access(parent, os.W_OK)):
-        raise ProbelineError(f"Cannot write {output}: {parent} is not a writable folder.")
-    for path in (path for each in inputs for path in ([each] if isinstance(each, Path) else each)):
-        # A store is a folder, and each file in it is an input.
-        if output.exists() and path.exists() and any(map(path.samefile, [output, *output.resolve().parents])):
-            raise ProbelineError(f"Writing {output} would replace an input. Name another file.")
 
 
 @dataclass(frozen=True, kw_only=True)

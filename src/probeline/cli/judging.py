@@ -8,6 +8,7 @@ from cyclopts import Parameter
 
 import probeline
 from probeline._util.errors import ProbelineError
+from probeline._util.outputs import PROBE, REPORT, SCORES, check_outputs
 from probeline._util.progress import log
 from probeline.cli.flags import (
     ColumnFlags,
@@ -19,7 +20,6 @@ from probeline.cli.flags import (
     ModelFlag,
     WeightArgs,
     changed,
-    check_output,
     flags,
     options,
 )
@@ -46,7 +46,6 @@ def judge(
         split: Judge the rows of this split alone.
         report: Also compare the judges with the labels, in this HTML file.
     """
-    check_output(report, data, (questions.prompt or []) if questions else [])
     settings = options(questions, llms, columns)
     for each in probeline.judge(data, split=split, report=report, weights=weights, **settings):
         print(dumps(vars(each)))
@@ -85,12 +84,7 @@ def cascade(
     """
     if output and not (probe or data):
         raise ProbelineError("-o writes a probe. Name the one that gave the table's logits with --probe.")
-    inputs = [path for path in (data or source, deferral.prompt if deferral else None) if path]
-    check_output(output, inputs)
-    for path in (table, report):
-        check_output(path, inputs, probe or source)
-    if len(written := [path.resolve() for path in (output, table, report) if path]) > len(set(written)):
-        raise ProbelineError("-o, --table and --report each need a file of their own.")
+    check_outputs((output, PROBE), (table, SCORES), (report, REPORT), inputs=[data or source, model, deferral])
     settings = options(band, deferral, llm, compute, columns)
     result = probeline.cascade(
         source, data, probe=probe, table=table, report=report, weights=changed(weights), model=model, **settings

@@ -10,6 +10,7 @@ from cyclopts import Parameter
 
 import probeline
 from probeline._util.errors import ProbelineError
+from probeline._util.outputs import PROBE, check_outputs
 from probeline.cli.flags import (
     ActivationFlags,
     ColumnFlags,
@@ -21,7 +22,6 @@ from probeline.cli.flags import (
     TrainingFlags,
     WeightArgs,
     changed,
-    check_output,
     flags,
     options,
 )
@@ -45,7 +45,7 @@ def train(
         data: A file of labelled rows, or a store.
         output: The probe file to write.
     """
-    check_output(output, data)
+    check_outputs((output, PROBE), inputs=[data, activation and activation.model])
     probe = probeline.train(data, **options(activation, training, compute, columns))
     probe.save(output)
     print(f"{output}: {probe}")
@@ -71,7 +71,7 @@ def calibrate(
         output: The probe file to write.
         max_fpr: Promise this false-positive rate, with 95% confidence. Rows without a label count as negatives.
     """
-    check_output(output, data)
+    check_outputs((output, PROBE), inputs=[data, model])
     calibrated = probeline.calibrate(
         probe, data, max_fpr=max_fpr, weights=changed(weights), model=model, **options(compute, columns)
     )

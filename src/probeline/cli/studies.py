@@ -19,7 +19,6 @@ from probeline.cli.flags import (
     LLMFlags,
     LocalComputeFlags,
     Output,
-    check_output,
     flags,
     options,
 )
@@ -56,7 +55,6 @@ def layers(
         data: A file of marked rows, or a store.
         output: The folder for layer-K.probe, layers.csv, layers.png and summary.txt.
     """
-    check_output(output / "layers.csv", data)
     result = probeline.layers(data, output, **options(sweep, activation, compute, columns))
     print(result)
     log.info("The best probe is %s.", output / f"layer-{result.best}.probe")

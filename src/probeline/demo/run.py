@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from probeline._util import files
-from probeline._util.errors import ProbelineError, some
+from probeline._util import files, outputs
+from probeline._util.outputs import check_outputs
 from probeline._util.progress import log
 from probeline.api.evaluate import evaluate
 from probeline.api.extract import extract
@@ -21,9 +21,10 @@ def run_demo(folder: Path, model: str, **compute: Any) -> Evaluation:
     """Train three probes on short rows and dialogues, and compare them on those and on long rows."""
     log.info("The concept: a user asks for personal health advice. The rows are model-written and model-labelled.")
     rows, content = folder / "rows.jsonl", "".join(json.dumps(row) + "\n" for row in demo_rows()).encode()
-    taken = [name for name in (rows.name, REPORT, *(f"{arch}.probe" for arch in COMPARED)) if (folder / name).exists()]
-    if taken and not (rows.is_file() and rows.read_bytes() == content):
-        raise ProbelineError(f"{folder} holds {some(taken)}, which no demo wrote and would be lost. Name another.")
+    written = {folder / REPORT: outputs.REPORT} | {folder / f"{arch}.probe": outputs.PROBE for arch in COMPARED}
+    earlier = rows.is_file() and rows.read_bytes() == content
+    outputs.check_folder(folder, "a demo", earlier=earlier, names=[path.name for path in (rows, *written)])
+    check_outputs(*written.items(), inputs=[model])
     files.write(rows, content)
     store = extract(rows, folder / "store", model=model, **compute)
     probes = {}

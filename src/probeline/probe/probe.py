@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from probeline._util import files
 from probeline._util.errors import ProbelineError, some
 from probeline._util.options import parse_record
+from probeline._util.outputs import PROBE, check_outputs
 from probeline.architectures import Architecture, build, evolved
 from probeline.data import Row
 from probeline.nn import Scaler
@@ -97,7 +98,8 @@ class Probe:
         if hub.address_in(path):
             sharing.share(self, path, ShareConfig())
         else:
-            files.write(path, self.to_bytes())
+            check_outputs((path, PROBE), inputs=[self.record.source.model])
+            files.write(path, self.to_bytes(), private=False)
 
     def to_bytes(self) -> bytes:
         tensors = {**_modules(self.network, self.scaler).state_dict(), "seen": torch.tensor(self.seen)}

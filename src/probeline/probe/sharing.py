@@ -7,8 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from probeline._util import files
+from probeline._util import files, outputs
 from probeline._util.errors import ProbelineError
+from probeline._util.outputs import PROBE, check_outputs
 from probeline._util.progress import log
 from probeline.activations.source import Source
 from probeline.probe import hub
@@ -112,14 +113,14 @@ def share(probe: "Probe", place: files.PathLike, sharing: ShareConfig) -> None:
         hub.upload(address, shared.to_bytes(), write_card, sharing.public)
         return
     folder = Path(place)
-    if folder.is_file():
-        raise ProbelineError(f"{folder} is a file. Name a folder, or hf://owner/name.")
     if sharing.public:
         raise ProbelineError(f"{folder} is a local folder. To publish on the Hub, name hf://owner/name.")
     card_path, probe_path = folder / hub.CARD_FILE, folder / hub.PROBE_FILE
-    if probe_path.exists() and not card_path.exists():
-        raise ProbelineError(f"{probe_path} was not written by share, and would be lost. Name another folder.")
-    files.write(card_path, write_card(card_path.read_text("utf-8", "replace") if card_path.exists() else None))
+    outputs.check_folder(folder, "a shared probe", earlier=card_path.exists(), names=[hub.PROBE_FILE])
+    check_outputs((probe_path, PROBE), inputs=[probe.record.source.model])
+    files.write(
+        card_path, write_card(card_path.read_text("utf-8", "replace") if card_path.exists() else None), private=False
+    )
     shared.save(probe_path)
 
 

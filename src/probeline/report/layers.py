@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from probeline._util import files
 from probeline.report.plotting import BLUE, FULL, GREY, INK, ORANGE, SKY, VERMILION, report_style
-from probeline.studies.layers.results import LEVELS, LOCK, PLOT, SUMMARY, TABLE, Layers, check_folder
+from probeline.studies.layers.results import LEVELS, LOCK, PLOT, SUMMARY, TABLE, Layers, check_sweep_folder
 
 TITLES = {"accuracy": "Accuracy", "auc": "AUC", "f1": "F1"}
 LINE_STYLES = ((BLUE, "o-"), (SKY, "o--"), (ORANGE, "s-"), (VERMILION, "^-"), (GREY, "x-"), (INK, ":"), (INK, "-."))
@@ -23,7 +23,7 @@ LINE_STYLES = ((BLUE, "o-"), (SKY, "o--"), (ORANGE, "s-"), (VERMILION, "^-"), (G
 def write_layers(result: Layers, folder: files.PathLike) -> None:
     """Write the probes, the CSV, the plot and the summary, in place of an earlier sweep's."""
     folder, table, records = Path(folder), io.StringIO(), [each.record() for each in result.lines]
-    check_folder(folder, list(result.probes))
+    check_sweep_folder(folder, list(result.probes))
     writer = csv.DictWriter(table, records[0], lineterminator="\n")
     writer.writeheader()
     writer.writerows(records)
@@ -32,12 +32,13 @@ def write_layers(result: Layers, folder: files.PathLike) -> None:
     contents |= {f"layer-{layer}.probe": probe.to_bytes() for layer, probe in result.probes.items()}
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / LOCK):
-        check_folder(folder, list(result.probes))
+        check_sweep_folder(folder, list(result.probes))
+        private = {path.name for path in folder.iterdir() if path.name in contents and ~path.stat().st_mode & 0o044}
         # A kill must not leave the earlier sweep's probes beside this one's table.
         for name in contents.keys() - {TABLE}:
             (folder / name).unlink(missing_ok=True)
         for name, content in contents.items():
-            files.write(folder / name, content)
+            files.write(folder / name, content, private=name in private)
 
 
 def _plot_png(result: Layers) -> bytes:

@@ -13,7 +13,7 @@ import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from probeline._util import files
+from probeline._util import files, outputs
 from probeline._util.errors import ProbelineError, some
 from probeline._util.progress import log
 from probeline.activations.source import Source
@@ -102,7 +102,7 @@ def open_for_writing(
     """
     folder = Path(path)
     require_usable(folder, source)
-    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    files.private_folder(folder)
     lock = FileLock(folder / LOCK)
     try:
         lock.acquire(timeout=0)
@@ -132,9 +132,7 @@ def open_for_writing(
 
 def require_usable(folder: Path, source: Source) -> None:
     """Refuse a folder that holds anything but a store of `source`."""
-    foreign = folder.is_file() or any(not entry.name.startswith(".") for entry in folder.glob("*"))
-    if foreign and not (folder / MANIFEST).exists():
-        raise ProbelineError(f"{folder} holds other files. Name a new or empty folder, or a store to resume.")
+    outputs.check_folder(folder, "a store", earlier=(folder / MANIFEST).exists())
     if _is_begun(folder):
         _require_same_source(folder, source)
 

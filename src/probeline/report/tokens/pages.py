@@ -9,8 +9,9 @@ from pathlib import Path
 from filelock import FileLock
 from markupsafe import Markup
 
-from probeline._util import files
+from probeline._util import files, outputs
 from probeline._util.errors import ProbelineError, some
+from probeline._util.outputs import PAGE, check_outputs
 from probeline._util.progress import progress
 from probeline.evaluation.formatting import readable
 from probeline.probe.probe import Probe
@@ -21,7 +22,6 @@ from probeline.report.tokens.text import Spelling
 from probeline.report.tokens.tracing import Traced
 
 PAGE_NAME = re.compile(r"(index|row-[0-9]+)\.html")
-SIGNATURE = b'<meta name="generator" content="probeline show">'
 LOCK, STAGE = ".pages.lock", ".pages-unfinished"
 NOTEBOOK_ROWS = 10
 FRAME = Markup(
@@ -35,27 +35,24 @@ def row_name(position: int) -> str:
     return f"row-{position + 1}.html"
 
 
-def check_folder(folder: Path) -> None:
+def check_pages_folder(folder: Path) -> None:
     """Refuse a place where pages would replace anything but earlier pages."""
+    outputs.check_folder(folder, "pages", names=())
     if folder.is_dir():
         with FileLock(folder / LOCK):
             _earlier_pages(folder)
-    elif folder.exists():
-        raise ProbelineError(f"{folder} is a file. Name a folder for the pages.")
 
 
 def _earlier_pages(folder: Path) -> list[Path]:
     paths = sorted(path for path in folder.glob("*.html") if PAGE_NAME.fullmatch(path.name))
     for path in paths:
-        with path.open("rb") as file:
-            if SIGNATURE not in file.read(512):
-                raise ProbelineError(f"{path} is not a page that show wrote, and would be lost. Name another folder.")
+        check_outputs((path, PAGE))
     return paths
 
 
 def write_pages(folder: Path, rows: Iterable[str], index: str) -> None:
     """Replace earlier pages. The old index is deleted first and the new one moved in last, so no link mixes runs."""
-    check_folder(folder)
+    check_pages_folder(folder)
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     stage = folder / STAGE
     with FileLock(folder / LOCK):
@@ -83,6 +80,7 @@ class Page:
         return f"Page(row {self.id!r})"
 
     def save(self, path: files.PathLike) -> None:
+        check_outputs((path, PAGE))
         files.write(path, self.html)
 
     def _repr_html_(self) -> str:

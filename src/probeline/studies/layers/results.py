@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from probeline import metrics
+from probeline._util import outputs
 from probeline._util.errors import ProbelineError, some
 from probeline.evaluation.estimates import Estimate, Rate
 from probeline.evaluation.formatting import text_table, wrap
@@ -158,14 +159,11 @@ class Layers:
         return "\n\n".join([*parts, *(wrap(f"Note: {note}") for note in self.notes)])
 
 
-def check_folder(folder: Path, layers: list[int]) -> None:
+def check_sweep_folder(folder: Path, layers: list[int]) -> None:
     """Refuse to replace what no sweep wrote, or to leave earlier probes that would pass for this sweep's."""
-    if folder.is_file():
-        raise ProbelineError(f"{folder} is a file. Name a folder.")
     mine = {f"layer-{layer}.probe" for layer in layers}
-    taken = [name for name in (TABLE, SUMMARY, PLOT, *sorted(mine)) if (folder / name).exists()]
-    if taken and not (TABLE in taken and (folder / TABLE).read_bytes().startswith(SIGNATURE)):
-        raise ProbelineError(f"{folder} holds {some(taken)}, which no sweep wrote and would be lost. Name another.")
+    earlier = (folder / TABLE).is_file() and outputs.head(folder / TABLE).startswith(SIGNATURE)
+    outputs.check_folder(folder, "a sweep", earlier=earlier, names=[TABLE, SUMMARY, PLOT, *sorted(mine)])
     if stale := sorted({path.name for path in folder.glob("layer-*.probe")} - mine):
         raise ProbelineError(f"{folder} holds {some(stale)} from another sweep. Name a new folder, or delete them.")
 

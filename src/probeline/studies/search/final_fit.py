@@ -61,7 +61,7 @@ def finish(candidates: Sequence[Candidate], evaluator: Evaluator, test: Store, p
     winner = candidates[0]
     if winner.text is not None:
         files.write(path.with_suffix(".py"), winner.text)
-    files.write(path, contents[winner.number])
+    files.write(path, contents[winner.number], private=False)
     if not len(test):
         return []
     objective = Objective(test.rows, test.lengths, settings)

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 
 from filelock import FileLock, Timeout
 
-from probeline._util import files
+from probeline._util import files, outputs
 from probeline._util.errors import ProbelineError
 from probeline._util.options import parse_record
 from probeline._util.progress import log
@@ -121,10 +121,8 @@ class TrialStore:
 def open_trials(path: files.PathLike, identity: Mapping[str, Any]) -> Iterator[TrialStore]:
     """Start or resume a search. `identity` is all that must stay the same for its trials to be comparable."""
     folder = Path(path).absolute()
-    foreign = folder.is_file() or any(not entry.name.startswith(".") for entry in folder.glob("*"))
-    if foreign and not (folder / IDENTITY_FILE).exists():
-        raise ProbelineError(f"{folder} holds other files. Name a new or empty folder, or a search to resume.")
-    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    outputs.check_folder(folder, "a search", earlier=(folder / IDENTITY_FILE).exists())
+    files.private_folder(folder)
     lock = FileLock(folder / LOCK)
     try:
         lock.acquire(timeout=0)
