@@ -9,7 +9,7 @@ from probeline._util import files
 from probeline._util.errors import ProbelineError
 from probeline.activations.config import ActivationConfig, ImportConfig
 from probeline.activations.extractor import check_disk_space
-from probeline.activations.importers import arrays, npz
+from probeline.activations.importers import arrays
 from probeline.activations.source import Source
 from probeline.activations.store.store import Store, open_for_writing
 from probeline.data import Columns, Row, rows_for_arrays
@@ -47,6 +47,8 @@ def import_folder(
     mark: Callable[[list[Row]], Sequence[Row]],
 ) -> Store:
     """Make a store from .npz files. `mark` adds marks to the rows before they are written."""
+    from probeline.activations.importers import npz  # It imports transformers, which a store does not need.
+
     found = npz.read_folder(folder, import_config, columns, activation.model)
     rows, responses = mark([row for row, _ in found]), {each.key: each for _, each in found}
     source = Source(model=activation.model, layers=npz.common_layers(list(responses.values()), activation.layers))
