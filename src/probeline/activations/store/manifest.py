@@ -8,12 +8,12 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
-from probeline._util import files
+from probeline._util import files, outputs
 from probeline._util.errors import ProbelineError
 from probeline._util.options import parse_record
 from probeline.activations.source import Source
 
-MANIFEST, ROWS, SHARDS, LOCK = "store.json", "rows.jsonl", "shards", ".lock"
+MANIFEST, ROWS, SHARDS, LOCK = outputs.MANIFEST, outputs.ROWS, "shards", ".lock"
 
 
 @dataclass(frozen=True)
