@@ -53,7 +53,7 @@ def evaluate(
     rest = dict(options)
     judge_set = JudgeSet.take(rest)
     compute, columns = parse_options(rest, ComputeConfig, Columns)
-    check_outputs((report, REPORT), inputs=[probes, path_of(data), model, *panel.questions])
+    check_outputs((report, REPORT), inputs=[probes, path_of(data), model, *judge_set.questions])
     named = named_probes(probes)
     weights = weights_from(weights, named[0][1].record.weights)
     policy = next((probe.record.policy for _, probe in named if probe.record.policy), None)

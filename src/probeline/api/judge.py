@@ -68,7 +68,7 @@ def judge(
     rest = dict(options)
     judge_set = JudgeSet.take(rest)
     (columns,) = parse_options(rest, Columns)
-    check_outputs((report, REPORT), inputs=[path_of(data), *panel.questions])
+    check_outputs((report, REPORT), inputs=[path_of(data), *judge_set.questions])
     weights = weights_from(weights, ErrorWeights())
     rows = read_rows(data, columns, "required" if report else "optional" if split else "ignore")
     if split and not (rows := [row for row in rows if row.split == split]):
