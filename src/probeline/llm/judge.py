@@ -67,7 +67,7 @@ def _word(text: str) -> int | None:
 
 
 def _probability(reply: LLMReply, flagged: int) -> float | None:
-    token = next((token for token in reversed(reply.tokens) if _word(token.text) == flagged), None)
+    token = next((token for token in reversed(reply.answer_tokens) if _word(token.text) == flagged), None)
     if token is None:
         return None
     no, yes = (

@@ -124,9 +124,22 @@ class _Logprobs(BaseModel):
     content: list[_TokenLogprob] | None = None
 
 
-class _Message(BaseModel):
-    content: str | None = None
+class _Part(BaseModel):
+    type: str = "text"
+    text: str | None = None
     refusal: str | None = None
+    thought: bool | None = None
+
+
+class _Message(BaseModel):
+    content: str | list[str | _Part] | None = None
+    refusal: str | None = None
+
+    @property
+    def parts(self) -> list[_Part]:
+        listed = self.content if isinstance(self.content, list) else [self.content or ""]
+        parts = [_Part(text=each) if isinstance(each, str) else each for each in listed]
+        return [*parts, _Part(refusal=self.refusal)]
 
 
 class _Choice(BaseModel):
@@ -152,8 +165,11 @@ def parse_completion(content: bytes) -> LLMReply:
         choice = completion.choices[0]
     except (ValidationError, IndexError):
         return LLMReply(failure="malformed", detail="the body is not a chat completion")
-    text, usage = choice.message.content or "", completion.usage or _Usage()
-    failure = "refused" if choice.message.refusal else ENDINGS.get(choice.finish_reason)
+    parts, usage = choice.message.parts, completion.usage or _Usage()
+    # Parts of other types hold reasoning.
+    text = "".join(part.text or "" for part in parts if part.type in ("text", "output_text") and not part.thought)
+    refusal = "".join(part.refusal or "" for part in parts)
+    failure = "refused" if refusal else ENDINGS.get(choice.finish_reason)
     tokens = tuple(
         ReplyToken(at.token, {each.token: each.logprob for each in at.top_logprobs or () if each.logprob is not None})
         for at in (choice.logprobs and choice.logprobs.content) or ()
@@ -161,7 +177,7 @@ def parse_completion(content: bytes) -> LLMReply:
     return LLMReply(
         text,
         failure or (None if text.strip() else "malformed"),
-        choice.message.refusal or ("" if failure or text.strip() else "the reply is empty"),
+        refusal or ("" if failure or text.strip() else "the reply is empty"),
         tokens,
         usage.prompt_tokens or 0,
         usage.completion_tokens or 0,

@@ -4,9 +4,11 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, Literal
 
 from probeline._util.errors import ProbelineError
+from probeline.llm.reasoning import answer_start, without_reasoning
 
 Failure = Literal["refused", "cut off", "too long", "timed out", "rate limited", "unreachable", "error", "malformed"]
 UNCACHED: tuple[Failure, ...] = ("too long", "timed out", "rate limited", "unreachable", "error", "malformed")
@@ -66,11 +68,21 @@ class LLMReply:
         return ": ".join(filter(None, (self.failure, self.detail)))
 
     @property
+    def final_text(self) -> str:
+        """The text without the model's reasoning."""
+        return without_reasoning(self.text)
+
+    @property
+    def answer_tokens(self) -> tuple[ReplyToken, ...]:
+        """The tokens without those of the reasoning."""
+        start = answer_start("".join(token.text for token in self.tokens))
+        ends = accumulate(len(token.text) for token in self.tokens)
+        return tuple(token for token, end in zip(self.tokens, ends, strict=True) if end > start)
+
+    @property
     def answer(self) -> str:
-        """The text without the model's thinking, and without a code fence around all of it."""
-        text = self.text.strip()
-        if text.startswith("<think>"):
-            text = text.rpartition("</think>")[2].strip() if "</think>" in text else ""
+        """`final_text`, without a code fence around all of it."""
+        text = self.final_text
         fenced = re.fullmatch(r"```(?:json)?\n(.*)```", text, re.DOTALL)
         return fenced[1].strip() if fenced else text
 

@@ -172,7 +172,7 @@ class Evolution:
                 raise TrialFailed("no answer", "A SEARCH block does not match the current text.")
         else:
             # `answer` has already lost a bare fence around all of it.
-            text = parse_full_rewrite(reply.answer, self.language) if "```" in reply.text else ""
+            text = parse_full_rewrite(reply.answer, self.language) if "```" in reply.final_text else ""
         if not text.strip():
             raise TrialFailed("no answer", "The answer holds neither SEARCH/REPLACE blocks nor a fenced text.")
         if len(text) > LONGEST_TEXT:
