@@ -16,7 +16,9 @@ _REPLY = TypeAdapter(LLMReply)
 
 
 def key_of(identity: str, request: LLMRequest) -> str:
-    content = json.dumps([identity, vars(request) | {"messages": request.turns}])
+    fields = vars(request) | {"messages": request.turns}
+    # A reply from a request whose schema was not enforced must not answer one whose schema is.
+    content = json.dumps([identity, fields if request.schema is None else fields | {"strict": True}])
     return hashlib.sha256(content.encode()).hexdigest()
 
 

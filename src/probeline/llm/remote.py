@@ -3,7 +3,7 @@
 import os
 import re
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, NonNegativeInt, ValidationError
@@ -11,23 +11,60 @@ from pydantic import BaseModel, NonNegativeInt, ValidationError
 from probeline._util.errors import ProbelineError, require
 from probeline._util.progress import log
 from probeline.llm.config import LLMConfig, is_loopback
-from probeline.llm.types import Failure, LLMReply, LLMRequest, ReplyToken
+from probeline.llm.types import UNCACHED, Failure, LLMReply, LLMRequest, ReplyToken
 
 TOP_TOKENS = 5
 DEAD_AFTER = 8
 """After this many requests in a row fail to connect, the rest try once each until one gets through."""
 ANY_ADDRESS = ("0.0.0.0", "::")
 """What servers print as their address. It leads to this machine."""
-TOO_LONG = re.compile(r"context.(length|size|window)|maximum (model|context)|too (long|many tokens)", re.IGNORECASE)
+CONTEXT_EXCEEDED = re.compile(r"context.(length|size|window)|maximum (model|context)", re.IGNORECASE)
+TOO_LONG = re.compile(r"too (long|many tokens)", re.IGNORECASE)
+"""This counts only in a 4xx reply. A server error may say that the request took too long."""
+FILTERED = re.compile(r"content.?(filter|policy|management)|moderation|usage polic", re.IGNORECASE)
+BAD_KEY = re.compile(r"api[ _-]?key|unauthori[sz]ed|authenticat|credential", re.IGNORECASE)
+NO_CREDIT = re.compile(
+    r"credit balance|billing|insufficient.(credit|balance|funds|quota)|budget.*exceeded", re.IGNORECASE
+)
+LONGEST_ERROR = 4000
+BAD_REQUEST = (400, 403, 422)
 OPTIONAL = {
-    "logprobs": "logprobs",
-    "response_format": "response_format|json_schema",
-    "max_tokens": "max_completion_tokens",
-    "temperature": "temperature",
-    "seed": r"\bseed\b",
+    "max_tokens": r"max_completion_tokens",
+    "strict": r"\bstrict\b",
+    "response_format": r"response.?format|json.?schema|structured.output",
+    "temperature": r"temperature",
+    "seed": r"seed\b",
+    "logprobs": r"log.?prob",
 }
-"""Parameters that some models reject, and how their complaint reads."""
+"""Parameters that some models reject, the most needed first, with a pattern for an error that names each.
+
+`max_tokens` is replaced by `max_completion_tokens`. The others are left out.
+"""
 ENDINGS: dict[str | None, Failure] = {"length": "cut off", "content_filter": "refused", "error": "error"}
+
+
+class _HttpError(NamedTuple):
+    status: int
+    message: str
+
+    @property
+    def too_long(self) -> bool:
+        if self.status in BAD_REQUEST and TOO_LONG.search(self.message):
+            return True
+        return self.status == 413 or (
+            self.status in (*BAD_REQUEST, 500) and bool(CONTEXT_EXCEEDED.search(self.message))
+        )
+
+    @property
+    def filtered(self) -> bool:
+        return self.status in BAD_REQUEST and bool(FILTERED.search(self.message))
+
+    def suspects(self, sent: list[str]) -> list[str]:
+        """The parameters to try without: the first that the message names, or for a bad request all that can go."""
+        if self.too_long or self.filtered or self.status not in (*BAD_REQUEST, 404, 500, 501):
+            return []
+        named = [name for name in sent if re.search(OPTIONAL[name], self.message, re.IGNORECASE)]
+        return named[:1] or [name for name in sent if name != "max_tokens" and self.status in (*BAD_REQUEST, 501)]
 
 
 class RemoteBackend:
@@ -53,7 +90,36 @@ class RemoteBackend:
         self.identity = f"{self._url} {self._model}"
 
     def complete(self, request: LLMRequest) -> LLMReply:
-        openai, body = self._openai, self._body(request)
+        """Ask, and after an error that an optional parameter may have caused, ask again without."""
+        unused = {"logprobs": not request.logprobs} | dict.fromkeys(
+            ("strict", "response_format"), request.schema is None
+        )
+        known, dropped = self._rejected, list[str]()
+        result = self._send(request, known)
+        while isinstance(result, _HttpError):
+            sent = [name for name in OPTIONAL if name not in (*known, *dropped) and not unused.get(name)]
+            if not (suspects := result.suspects(sent)):
+                return self._failure(result)
+            dropped += suspects
+            result = self._send(request, known.union(dropped))
+        if not dropped or result.failure in UNCACHED:
+            return result
+        # Several were dropped on suspicion, so each is put back if the endpoint takes it.
+        for name in sorted(dropped, key=list(OPTIONAL).index) if len(dropped) > 1 else ():
+            fuller = self._send(request, known.union(dropped) - {name})
+            if isinstance(fuller, LLMReply) and fuller.failure not in UNCACHED:
+                result = fuller
+                dropped.remove(name)
+            elif isinstance(fuller, LLMReply) or not fuller.suspects([name]):
+                # An outage does not show whether the parameter is rejected, so nothing is remembered.
+                return result
+        for name in sorted(set(dropped) - self._rejected):
+            log.info("%s does not take %s, so it is asked without.", self._model, name)
+        self._rejected = self._rejected.union(dropped)
+        return result
+
+    def _send(self, request: LLMRequest, rejected: frozenset[str]) -> LLMReply | _HttpError:
+        openai, body = self._openai, self._body(request, rejected)
         client = self._client if self._connection_failures < DEAD_AFTER else self._client.with_options(max_retries=0)
         try:
             content = client.chat.completions.with_raw_response.create(**body).content
@@ -63,44 +129,50 @@ class RemoteBackend:
             self._connection_failures += 1
             return LLMReply(failure="unreachable", detail=f"no connection to {self._url}")
         except openai.APIStatusError as error:
-            return self._after_status(error.status_code, self._sanitised(error.response.text), request, body)
+            self._connection_failures = 0
+            return _HttpError(error.status_code, self._without_key(error.response.text)[:LONGEST_ERROR])
         except UnicodeEncodeError:
             return LLMReply(failure="error", detail="the text is not valid Unicode")
         self._connection_failures = 0
         reply = parse_completion(content)
         return replace(reply, detail=self._sanitised(reply.detail))
 
-    def _body(self, request: LLMRequest) -> dict[str, Any]:
-        rejected = self._rejected
+    def _body(self, request: LLMRequest, rejected: frozenset[str]) -> dict[str, Any]:
         body: dict[str, Any] = {"temperature": request.temperature, "seed": request.seed}
         body["max_completion_tokens" if "max_tokens" in rejected else "max_tokens"] = request.max_tokens
         if request.logprobs and "logprobs" not in rejected:
             body |= {"logprobs": True, "top_logprobs": TOP_TOKENS}
         if request.schema is not None:
-            schema = {"name": "answer", "schema": request.schema}
+            # Without `strict`, OpenAI takes the schema only as a hint.
+            schema = {"name": "answer", "schema": request.schema} | ({} if "strict" in rejected else {"strict": True})
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         turns = request.turns_with_schema if "response_format" in rejected else request.turns
         return {"model": self._model, "messages": turns} | {name: body[name] for name in body if name not in rejected}
 
-    def _after_status(self, status: int, said: str, request: LLMRequest, body: dict[str, Any]) -> LLMReply:
-        self._connection_failures = 0
-        if status == 413 or (status != 429 and TOO_LONG.search(said)):
+    def _failure(self, error: _HttpError) -> LLMReply:
+        """The failed reply for an error. One that every request would meet raises `ProbelineError`."""
+        status, message = error.status, self._sanitised(error.message)
+        if error.too_long:
             return LLMReply(failure="too long")
-        for name, complaint in OPTIONAL.items():
-            if status in (400, 403, 422) and name in body and re.search(complaint, said):
-                if name not in self._rejected:
-                    self._rejected |= {name}
-                    log.info("%s does not take %s, so it is asked without.", self._model, name)
-                return self.complete(request)
-        if status in (401, 404, 405) or status < 400:
-            remedy = "Check the key in PROBELINE_API_KEY" if status == 401 else "Check --endpoint and --llm"
-            raise ProbelineError(f"{self._url} answered {status}: {said or 'no message'}. {remedy}.")
-        return LLMReply(failure="rate limited" if status == 429 else "error", detail=f"{status} {said}".strip())
+        if error.filtered:
+            return LLMReply(failure="refused", detail=f"{status} {message}")
+        if status == 402 or (status in BAD_REQUEST and NO_CREDIT.search(message)):
+            remedy = "Check the account's credit"
+        elif status == 401 or (status in BAD_REQUEST and BAD_KEY.search(message)):
+            remedy = "Check the key in PROBELINE_API_KEY"
+        elif status in (404, 405) or status < 400:
+            remedy = "Check --endpoint and --llm"
+        else:
+            return LLMReply(failure="rate limited" if status == 429 else "error", detail=f"{status} {message}".strip())
+        raise ProbelineError(f"{self._url} answered {status}: {message or 'no message'}. {remedy}.")
+
+    def _without_key(self, text: str) -> str:
+        """Some servers repeat the key in their messages."""
+        return text.replace(self._key, "[key]") if self._key else text
 
     def _sanitised(self, text: str) -> str:
-        """A server's message, shortened and printable, without the key, which some servers repeat."""
-        text = text.replace(self._key, "[key]") if self._key else text
-        return "".join(filter(str.isprintable, " ".join(text[:300].split())))
+        """A server's message, shortened and printable."""
+        return "".join(filter(str.isprintable, " ".join(self._without_key(text)[:300].split())))
 
 
 def _key(settings: LLMConfig, host: str) -> str:

@@ -26,7 +26,10 @@ class LLMRequest:
     seed: int = 0
     """Equal requests share one cached reply, so change this to draw another sample."""
     schema: Mapping[str, Any] | None = None
-    """A JSON schema for the reply. Not every model can be held to it, so check what `LLMReply.json` gives."""
+    """A JSON schema for the reply, as OpenAI's strict mode takes it: every property is required, and no other allowed.
+
+    Not every model can be held to it, so check what `LLMReply.json` gives.
+    """
     logprobs: bool = False
 
     @property
