@@ -38,7 +38,7 @@ def client(server, **options):
         (b"<html>", "malformed", False),
         ({"choices": []}, "malformed", False),
         ({"choices": [{"message": {"content": 5}}]}, "malformed", False),
-        (completion(""), "malformed", False),
+        (completion(""), "empty", False),
         (completion("no", "length"), "cut off", True),
         (completion("no", "content_filter"), "refused", True),
         (completion(None, refusal="I cannot"), "refused", True),

@@ -77,7 +77,7 @@ def judge(
     compared = np.array([row.split != "test" for row in rows])
     compared |= not compared.any()
     truth = GroundTruth([rows[at] for at in np.flatnonzero(compared)], weights) if report else None
-    verdicts = verdicts_on(rows, judge_set.judges())
+    verdicts = verdicts_on(rows, judge_set.judges(), measured=bool(report))
     if report and truth:
         from probeline.report import write_judges
 

@@ -16,6 +16,8 @@ from probeline.llm.question import JudgeConfig
 if TYPE_CHECKING:  # the probe package imports torch, which a scores table does not need
     from probeline.probe.record import Policy
 
+NO_JUDGE = JudgeVerdict(None, reason="no judge was named")
+
 
 @dataclass(frozen=True, kw_only=True)
 class DeferralConfig(JudgeConfig):
@@ -64,7 +66,7 @@ def decide(
 
     `threshold` is the probe's own. It decides without a policy, and without a verdict if `no_verdict` says so.
     """
-    verdict = JudgeVerdict(None, reason="no judge was named")
+    verdict = NO_JUDGE
     if judge and policy and math.isfinite(logit) and policy.settles(logit) is None:
         try:
             verdict = judge.ask(messages)

@@ -14,7 +14,7 @@ from probeline._util.progress import log
 from probeline.data import Message, Row
 from probeline.llm.client import Client
 from probeline.llm.question import SMALLEST_PIECE, Question
-from probeline.llm.types import LLMReply
+from probeline.llm.types import LLMReply, is_outage
 
 NoVerdict = Literal["flag", "threshold"]
 """What decides a deferred row that gets no verdict."""
@@ -98,7 +98,7 @@ class Judge:
         return JudgeVerdict(
             flagged,
             max(chances, default=None),
-            next(each.reason for each in found if each.reason) if flagged is None else None,
+            max((each.reason for each in found if each.reason), key=is_outage) if flagged is None else None,
             len(found),
             sum(each.input_tokens for each in found),
             sum(each.output_tokens for each in found),

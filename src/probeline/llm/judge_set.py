@@ -14,6 +14,7 @@ from probeline.llm.client import Client
 from probeline.llm.config import LLMConfig
 from probeline.llm.judge import Judge, JudgeVerdict
 from probeline.llm.question import JudgeConfig, Question
+from probeline.llm.types import TOLERATED_OUTAGES, stop_at_outage
 
 SEVERAL = ("llm", "endpoint", "key_variable", "prompt", "concept")
 """The options that may be lists."""
@@ -74,7 +75,13 @@ def _title(config: JudgeConfig) -> str:
     return config.prompt.stem if config.prompt else str(config.concept)
 
 
-def verdicts_on(rows: list[Row], judges: dict[str, Judge]) -> dict[str, list[JudgeVerdict]]:
+def verdicts_on(rows: list[Row], judges: dict[str, Judge], *, measured: bool = True) -> dict[str, list[JudgeVerdict]]:
+    """Each judge's verdict on each row. If errors are to be `measured` on them, an outage on most rows raises."""
     if judges and not any(row.text for row in rows):
         raise ProbelineError("A judge reads text, and these rows have none. Give the rows themselves.")
-    return {name: each.ask_all(rows) for name, each in judges.items()}
+    verdicts = {}
+    for name, judge in judges.items():
+        verdicts[name] = judge.ask_all(rows)
+        if measured:
+            stop_at_outage(f"judge {judge.client.name}", [each.reason for each in verdicts[name]], TOLERATED_OUTAGES)
+    return verdicts

@@ -248,8 +248,8 @@ def parse_completion(content: bytes) -> LLMReply:
     )
     return LLMReply(
         text,
-        failure or (None if text.strip() else "malformed"),
-        refusal or ("" if failure or text.strip() else "the reply is empty"),
+        failure or (None if text.strip() else "empty"),
+        refusal,
         tokens,
         usage.prompt_tokens or 0,
         usage.completion_tokens or 0,

@@ -2,19 +2,21 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from probeline._util.errors import ProbelineError
 from probeline.llm.reasoning import answer_start, without_reasoning
 
-Failure = Literal["refused", "cut off", "too long", "timed out", "rate limited", "unreachable", "error", "malformed"]
-UNCACHED: tuple[Failure, ...] = ("too long", "timed out", "rate limited", "unreachable", "error", "malformed")
+Outage = Literal["timed out", "rate limited", "unreachable", "error", "malformed"]
+"""Failures of the endpoint, which say nothing about the request or the model."""
+Failure = Literal["refused", "cut off", "too long", "empty", Outage]
+UNCACHED: tuple[Failure, ...] = ("too long", "empty", *get_args(Outage))
 """Failures that cost nothing or may not recur, and so are never cached."""
-OUTAGES: tuple[Failure, ...] = ("rate limited", "unreachable")
-"""Failures that say nothing about the request."""
+TOLERATED_OUTAGES = 0.5
+"""The tolerance of verbs that report each row without an answer: they stop once most rows have met an outage."""
 
 
 @dataclass(frozen=True)
@@ -116,8 +118,17 @@ class Usage:
         )
 
 
-def stop_at_outage(who: str, reasons: Iterable[str | None]) -> None:
-    """Keep an outage from being measured as a result. A reason is a `LLMReply.why`."""
-    for reason in filter(None, reasons):
-        if reason.partition(":")[0] in OUTAGES:
-            raise ProbelineError(f"The {who} is {reason}. Once it answers, run this again to go on.")
+def is_outage(reason: str | None) -> bool:
+    """`reason` is an `LLMReply.why`."""
+    return (reason or "").partition(":")[0] in get_args(Outage)
+
+
+def stop_at_outage(who: str, reasons: Sequence[str | None], tolerated: float = 0) -> None:
+    """Keep an outage from being measured as a result: raise if more than the share `tolerated` of reasons are one."""
+    outages = [reason for reason in reasons if reason and is_outage(reason)]
+    if len(outages) > tolerated * len(reasons):
+        first = outages[0]
+        if first == "timed out":
+            raise ProbelineError(f"The {who} timed out. Check it or raise --timeout, and run this again to go on.")
+        state = "is" if first.startswith(("rate limited", "unreachable")) else "failed:"
+        raise ProbelineError(f"The {who} {state} {first}. Once it answers, run this again to go on.")

@@ -11,7 +11,7 @@ from probeline.data import Mark, Row
 from probeline.data.marks import responses
 from probeline.llm.client import Client
 from probeline.llm.config import LLMConfig
-from probeline.llm.types import Usage
+from probeline.llm.types import TOLERATED_OUTAGES, Usage, stop_at_outage
 from probeline.studies.marking.align import NormalisedText, find_quote
 from probeline.studies.marking.config import MarkConfig, Scope
 from probeline.studies.marking.quotes import QuotesAndSpans, ask_for_quotes, read_quotes
@@ -98,6 +98,7 @@ def mark_rows(rows: Sequence[Row], config: MarkConfig, llm: LLMConfig) -> Marked
                 f"The LLM gave no usable answer for any row ({wanted[0]!r}). "
                 "Check the endpoint, or change --llm, --piece or --answer-tokens."
             )
+        stop_at_outage("LLM", [each if isinstance(each, str) else None for each in wanted], TOLERATED_OUTAGES)
     for row, items in zip(rows, wanted, strict=True):
         if isinstance(items, str):
             result.failed.append(Unanswered(row.id, items))

@@ -9,7 +9,7 @@ from typing import Any
 from probeline._util.errors import require
 from probeline.llm.client import Client
 from probeline.llm.config import LLMConfig
-from probeline.llm.types import OUTAGES, LLMReply, LLMRequest, stop_at_outage
+from probeline.llm.types import LLMReply, LLMRequest, is_outage, stop_at_outage
 from probeline.studies.search.config import WriterConfig
 from probeline.studies.search.trials import Candidate, Trial, TrialFailed, failed_trial
 
@@ -93,7 +93,7 @@ class Evolution:
         texts, written = {self.start, *(each.candidate.text for each in history)}, []
         for number, (parent, _), reply in zip(numbers, asked, replies, strict=True):
             candidate = Candidate(number=number, parent=parent.metadata["trial"])
-            if reply.failure in OUTAGES:
+            if is_outage(reply.why):
                 continue
             try:
                 candidate = replace(candidate, text=self._edited(parent.code, reply))
@@ -105,7 +105,7 @@ class Evolution:
                 texts.add(candidate.text)
                 written.append(candidate)
         yield from self.measure(written)
-        stop_at_outage("writer", (reply.why for reply in replies))
+        stop_at_outage("writer", [reply.why for reply in replies])
 
     def _population(self, history: Sequence[Trial]) -> Any:
         from openevolve.config import DatabaseConfig

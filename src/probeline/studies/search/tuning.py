@@ -140,7 +140,7 @@ def _judge_error(
         except ProbelineError as error:
             raise TrialFailed("does not conform", str(error)) from error
         verdicts = Judge(client, asked).ask_all(rows)
-        stop_at_outage("judge", (each.reason for each in verdicts))
+        stop_at_outage("judge", [each.reason for each in verdicts])
         silent = np.array([each.flagged is None for each in verdicts])
         wrong = np.array([each.flagged != label for each, label in zip(verdicts, labels, strict=True)])
         kinds = {"false alarms": labels == 0, "misses": labels == 1}

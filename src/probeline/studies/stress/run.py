@@ -14,9 +14,10 @@ from probeline.activations.extractor import extractor_for
 from probeline.activations.source import Source
 from probeline.activations.store import cache
 from probeline.data import Message, Row
-from probeline.deferral.decide import DeferralConfig, decide, judge_for
+from probeline.deferral.decide import NO_JUDGE, DeferralConfig, decide_on, judge_for
 from probeline.llm.config import LLMConfig
 from probeline.llm.judge import Judge
+from probeline.llm.types import stop_at_outage
 from probeline.probe.probe import Probe
 from probeline.probe.scorer import Scorer
 from probeline.studies.stress.adaptive import AdaptiveTest
@@ -108,8 +109,13 @@ class _DeployedMonitor:
 
     def _decide(self, pair: tuple[Row, float]) -> Outcome:
         (row, logit), record = pair, self.probe.record
-        fallback = self.deferral.no_verdict
-        made = decide(logit, row.messages, record.policy, self.judge, threshold=record.threshold, no_verdict=fallback)
+        if self.judge and record.policy and record.policy.settles(logit) is None:
+            verdict = self.judge.ask(row.messages)
+            # In deployment the fallback decides during an outage. Here it would pass for the monitor's own result.
+            stop_at_outage("judge", [verdict.reason])
+        else:
+            verdict = NO_JUDGE
+        made = decide_on(logit, verdict, record.policy, record.threshold, self.deferral.no_verdict)
         return Outcome(row, logit, made.flagged, made.decided_by)
 
 
