@@ -58,9 +58,10 @@ def test_schemas_are_strict_and_of_the_kind_that_strict_mode_takes():
         assert sent.strict is True and _ensure_strict_json_schema(strict, path=(), root=strict) == sent.schema_
 
 
-def test_a_server_without_strict_mode_still_gets_the_schema():
+@pytest.mark.parametrize("message", ["Bad request", "Unknown field response_format.json_schema.strict"])
+def test_a_server_without_strict_mode_still_gets_the_schema(message):
     def answer(_):
-        return error(400, "Bad request") if "strict" in str(server.asked[-1].get("response_format")) else "no"
+        return error(400, message) if "strict" in str(server.asked[-1].get("response_format")) else "no"
 
     with scripted(answer) as server:
         assert [each.judge for each in probeline.judge(["a", "b"], structured=True, **llm(server))] == [0, 0]

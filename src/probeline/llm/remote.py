@@ -30,8 +30,8 @@ LONGEST_ERROR = 4000
 BAD_REQUEST = (400, 403, 422)
 OPTIONAL = {
     "max_tokens": r"max_completion_tokens",
-    "strict": r"\bstrict\b",
     "response_format": r"response.?format|json.?schema|structured.output",
+    "strict": r"\bstrict\b",
     "temperature": r"temperature",
     "seed": r"seed\b",
     "logprobs": r"log.?prob",
@@ -64,6 +64,8 @@ class _HttpError(NamedTuple):
         if self.too_long or self.filtered or self.status not in (*BAD_REQUEST, 404, 500, 501):
             return []
         named = [name for name in sent if re.search(OPTIONAL[name], self.message, re.IGNORECASE)]
+        if named[:1] == ["response_format"] and "strict" in sent:
+            return ["response_format", "strict"]  # the server may reject only that part of it
         return named[:1] or [name for name in sent if name != "max_tokens" and self.status in (*BAD_REQUEST, 501)]
 
 
