@@ -23,11 +23,11 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import probeline
-from probeline.activations.model.hooks import Taps
+from probeline.activations.model.hooks import ResidualHooks
 from probeline.demo.rows import demo_rows
 from probeline.monitor import Span, Track, Verdict, Watch
-from probeline.monitor.decoding import Decoding
-from probeline.serving.server import Server
+from probeline.monitor.decoding import ProbeCriterion
+from probeline.serving.transformers.server import Server
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS, PREFILL_PAIRS, CLIENTS, ROWS, ROUNDS = 256, 8, 64, 192, 3
@@ -86,7 +86,7 @@ def own_time():
 
         return patch.object(owner, name, call)
 
-    with timed(Taps, "_output"), timed(Decoding, "__call__"):
+    with timed(ResidualHooks, "_output"), timed(ProbeCriterion, "__call__"):
         yield spent
 
 

@@ -2,7 +2,7 @@
 
 A plain engine and a monitored one, both compiled, take turns step by step on one core. Two processes can differ by a
 percent or so through their memory's layout alone, so the time inside the probe's own code is given too. The HTTP
-front is not included.
+server is not included.
 """
 
 import argparse
@@ -62,12 +62,14 @@ def start(folder, dtype, more):
 def add(prompts, tokens):
     from vllm import SamplingParams
 
-    from probeline.serving.vllm.notes import KEY, Ticket
+    from probeline.monitor.release import ProbeMode
+    from probeline.serving.vllm.protocol import KEY, ProbeArgs
 
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     for at, prompt in enumerate(prompts):
-        ticket = Ticket(read=np.arange(1, len(prompt), dtype=np.int32).tobytes(), follows=tokens > 1, shadow=False)
-        sampling = SamplingParams(max_tokens=tokens, ignore_eos=True, temperature=0, extra_args={KEY: ticket})
+        read = np.arange(1, len(prompt), dtype=np.int32).tobytes()
+        args = ProbeArgs(read=[read], modes=[ProbeMode(reads_response=tokens > 1, shadow=False)])
+        sampling = SamplingParams(max_tokens=tokens, ignore_eos=True, temperature=0, extra_args={KEY: args})
         engine.add_request(str(at), {"type": "token", "prompt_token_ids": prompt}, sampling)
 
 
@@ -132,7 +134,7 @@ def main():
     from probeline.activations.model.model_files import locate
     from probeline.demo.rows import demo_rows
     from probeline.monitor import Watch
-    from probeline.serving.vllm.launch import inside
+    from probeline.serving.vllm.launch import engine_flags
 
     if args.download:
         locate(MODEL, None)
@@ -145,7 +147,7 @@ def main():
     folder = str(locate(source.model, source.revision)[0])
     with TemporaryDirectory() as scratch, ProcessPoolExecutor(1, spawn) as a, ProcessPoolExecutor(1, spawn) as b:
         probe.save(path := Path(scratch, "health.probe"))
-        flags = [], inside(path, Watch(probe, torch.device("cpu")))
+        flags = [], engine_flags(path, Watch(probe, torch.device("cpu")))
         starts = [
             pool.submit(start, folder, source.dtype, more + ["--enforce-eager"] * args.eager)
             for pool, more in zip((a, b), flags, strict=True)

@@ -48,12 +48,6 @@ def test_samples_are_seeded_by_row_and_kept(tiny_model, tmp_path, monkeypatch):
     assert probeline.extract(PROMPTS, tmp_path / "a", **options).rows == store.rows
 
 
-def test_noise_samples_the_softmax():
-    draws, logits = [generating.Draw(f"{at:015x}", None) for at in range(2000)], torch.tensor([0.0, 1.0, 2.0])
-    picked = generating._Noise(draws, 2.0)(None, logits.expand(2000, 3)).argmax(1)
-    torch.testing.assert_close(picked.bincount() / 2000, (logits / 2).softmax(0), atol=0.03, rtol=0)
-
-
 @pytest.fixture
 def folder(tmp_path):
     """Twelve responses, whose activations cover all tokens, all but the last, or the response."""

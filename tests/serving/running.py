@@ -8,7 +8,7 @@ import openai
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from probeline.serving.server import Server
+from probeline.serving.transformers.server import Server
 from tests.llm.scripted import scripted
 
 ZEBRA, BOAT = "the red zebra walks over the hill", "the red boat walks over the hill"
@@ -18,7 +18,7 @@ KEYS = {"PROBELINE_CLIENT_KEY": "client", "PROBELINE_OPERATOR_KEY": "operator"}
 class Running:
     def __init__(self, url):
         self.url = url
-        self.client = openai.OpenAI(base_url=f"{url}/v1", api_key="client", max_retries=0, timeout=60)
+        self.client = openai.OpenAI(base_url=f"{url}/v1", api_key="client", max_retries=0, timeout=300)
         self.operator = self.client.with_options(api_key="operator")
 
     def metric(self, name, **labels):

@@ -12,11 +12,11 @@ import pytest
 import torch
 
 from probeline import ProbelineError
-from probeline.activations.model.hooks import Taps
+from probeline.activations.model.hooks import ResidualHooks
 from probeline.activations.model.truncated import TruncatedModel
-from probeline.monitor.chat import Chat
+from probeline.monitor.generation import Generation
 from probeline.serving.config import Keys
-from probeline.serving.server import Server
+from probeline.serving.transformers.server import Server
 from tests.monitor.live import NEVER, random_probe
 from tests.serving.running import BOAT, ZEBRA, ask, eventually, running, said
 
@@ -40,7 +40,7 @@ def status(server, path, body=None, **headers):
 @pytest.fixture
 def stalled(monkeypatch):
     """Chats that ask for 200 tokens stand still at their third, until `go` is set."""
-    go, chats, add = threading.Event(), [], Chat.add
+    go, chats, add = threading.Event(), [], Generation.add
 
     def slow(chat, token, ends):
         if chat.limit == 200 and len(chat.sampled) == 2:
@@ -48,7 +48,7 @@ def stalled(monkeypatch):
             go.wait(60)
         add(chat, token, ends)
 
-    monkeypatch.setattr(Chat, "add", slow)
+    monkeypatch.setattr(Generation, "add", slow)
     yield go, chats
     go.set()
 
@@ -67,7 +67,7 @@ def test_every_route_but_health_needs_the_key(served):
 def test_keys_are_checked_before_any_socket_is_made(monkeypatch):
     monkeypatch.delenv("PROBELINE_CLIENT_KEY", raising=False)
     monkeypatch.setenv("PROBELINE_OPERATOR_KEY", "same")
-    assert Keys.read("127.0.0.1").holder("") == "client"
+    assert Keys.read("127.0.0.1").role_of("") == "client"
     for host in ("0.0.0.0", ""):
         with pytest.raises(ProbelineError, match="would let anyone in"):
             Keys.read(host)
@@ -162,13 +162,13 @@ def test_a_text_that_cannot_be_read_fails_alone(served, monkeypatch):
 
 def test_if_the_probe_or_the_log_fails_so_does_the_chat(tiny_model, tmp_path, monkeypatch):
     random_probe(tiny_model, peak=NEVER).save(tmp_path / "p")
-    drain, heard = Taps.drain, []
+    drain, heard = ResidualHooks.drain, []
 
     def spoil(columns):
-        def spoiled(taps):
-            return {at: each * torch.nan if each.shape[1] == columns else each for at, each in drain(taps).items()}
+        def spoiled(hooks):
+            return {at: each * torch.nan if each.shape[1] == columns else each for at, each in drain(hooks).items()}
 
-        monkeypatch.setattr(Taps, "drain", spoiled)
+        monkeypatch.setattr(ResidualHooks, "drain", spoiled)
 
     with running(tmp_path / "p", audit=tmp_path / "log") as server:
         spoil(ask(server.client, BOAT).usage.prompt_tokens)

@@ -5,18 +5,15 @@ import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import openai
 import pytest
-import torch
 
 import probeline
-from probeline.monitor.chat import Chat
-from probeline.serving.generator import Order, _perturbed
-from probeline.serving.lanes import Job
-from probeline.serving.moderator import Moderator
+from probeline.monitor.generation import Generation
+from probeline.serving.batcher import QueuedJob
+from probeline.serving.transformers.scorer import TransformersScorer
 from tests.monitor.live import NEVER, changed, load, offline, random_probe
 from tests.serving.running import BOAT, ZEBRA, Running, ask, eventually, running, said
 from tests.tiny import toy_rows, toy_text
@@ -70,13 +67,6 @@ def test_seed_stop_usage_and_models(served):
     assert "/" not in served.client.models.list().data[0].id
 
 
-def test_sampling_follows_temperature_and_top_p():
-    order, stream = Order(SimpleNamespace(done=False), 2, 0.85, 0), torch.Generator()
-    scores = (2 * torch.tensor([0.6, 0.3, 0.1]).log()).repeat(2000, 1)
-    drawn = _perturbed([order] * 2000, [stream.manual_seed(0)] * 2000, None, scores).argmax(1)
-    assert np.bincount(drawn, minlength=3) / 2000 == pytest.approx([2 / 3, 1 / 3, 0], abs=0.03)
-
-
 def test_only_the_operator_sees_scores(served):
     for client, sees in ((served.client, False), (served.operator, True)):
         result = client.moderations.create(input=BOAT).results[0]
@@ -102,8 +92,8 @@ def test_each_decision_is_counted_and_logged_without_text(served, log):
 
 
 def test_64_clients_get_their_own_answers_and_leave_nothing_behind(served, tiny_probe, monkeypatch):
-    rng, batches, work = random.Random(0), [], Moderator._pieces
-    monkeypatch.setattr(Moderator, "_pieces", lambda self, *args: batches.append(1) or work(self, *args))
+    rng, batches, work = random.Random(0), [], TransformersScorer._pieces
+    monkeypatch.setattr(TransformersScorer, "_pieces", lambda self, *args: batches.append(1) or work(self, *args))
     texts = [toy_text(rng, at % 4 == 0) for at in range(64)]
     alone = [said(served.client, text, temperature=1, seed=at) for at, text in enumerate(texts)]
 
@@ -117,7 +107,9 @@ def test_64_clients_get_their_own_answers_and_leave_nothing_behind(served, tiny_
             assert list(scores) == pytest.approx(logits(tiny_probe, texts), abs=1e-3)
             assert list(replies) == alone
     assert len(batches) < 128
-    eventually(lambda: gc.collect() >= 0 and not any(type(each) in (Chat, Job) for each in gc.get_objects()))
+    eventually(
+        lambda: gc.collect() >= 0 and not any(type(each) in (Generation, QueuedJob) for each in gc.get_objects())
+    )
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from probeline.activations.config import GenerateConfig
 from probeline.activations.extractor import extractor_for
 from probeline.activations.model.loading import load_tokenizer, load_whole
 from probeline.activations.model.model_files import digest
+from probeline.activations.model.sampling import Sampler, Sampling, end_tokens, left_padded
 from probeline.activations.source import Source
 from probeline.activations.store.store import require_usable
 from probeline.activations.tokens import ID, Tokeniser
@@ -92,10 +93,9 @@ def _kept(folder: Path) -> dict[str, tuple[str, bool]]:
 def _generate(
     model: Any, tokenizer: Any, draws: list[Draw], settings: GenerateConfig, folder: Path
 ) -> dict[str, tuple[str, bool]]:
-    from transformers import GenerationConfig, LogitsProcessorList
+    from transformers import GenerationConfig
 
-    stated = model.generation_config.eos_token_id
-    ends = sorted({tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])} - {None})
+    ends = end_tokens(model, tokenizer)
     # The model's own defaults, such as a repetition penalty, would change the distribution.
     model.generation_config = GenerationConfig(
         eos_token_id=ends or None,
@@ -110,11 +110,9 @@ def _generate(
             width = len(draws[0].prompt)
             count = min(BATCH_ROWS, max(1, BATCH_TOKENS // (width + settings.max_new_tokens)))
             batch, draws = draws[:count], draws[count:]
-            # The mask hides the -1 that pads each prompt on the left.
-            ids = np.stack([np.pad(each.prompt, (width - len(each.prompt), 0), constant_values=-1) for each in batch])
-            inputs = torch.tensor(ids, device=model.device).long()
-            noise = LogitsProcessorList([_Noise(batch, settings.temperature)])
-            output = model.generate(inputs.clamp(min=0), attention_mask=(inputs >= 0).long(), logits_processor=noise)
+            sampler = Sampler([Sampling(int(draw.key[:15], 16), settings.temperature) for draw in batch])
+            inputs = left_padded([draw.prompt for draw in batch], 0, model.device)
+            output = model.generate(**inputs, logits_processor=[_refuse_nan, sampler])
             done = {}
             for draw, tokens in zip(batch, output[:, width:].tolist(), strict=True):
                 length = next((at for at, token in enumerate(tokens) if token in ends), len(tokens))
@@ -126,17 +124,7 @@ def _generate(
     return found
 
 
-class _Noise:
-    """The largest logit after Gumbel noise is a sample. Each row has its own noise, whatever shares its batch."""
-
-    def __init__(self, draws: Sequence[Draw], temperature: float) -> None:
-        self._streams = [torch.Generator().manual_seed(int(draw.key[:15], 16)) for draw in draws]
-        self._temperature = temperature
-
-    def __call__(self, _ids: Tensor, scores: Tensor) -> Tensor:
-        if scores.isnan().any():
-            raise ProbelineError("The model's output is not finite. Check its weights, or try --dtype float32.")
-        if not self._temperature:
-            return scores
-        uniform = torch.stack([torch.rand(scores.shape[1], generator=stream) for stream in self._streams])
-        return scores / self._temperature - (-uniform.to(scores.device).log()).log()
+def _refuse_nan(_ids: Tensor, logits: Tensor) -> Tensor:
+    if logits.isnan().any():
+        raise ProbelineError("The model's output is not finite. Check its weights, or try --dtype float32.")
+    return logits

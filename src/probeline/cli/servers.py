@@ -22,7 +22,7 @@ def serve(
     Args:
         probe: A probe file. Its name becomes the moderation category.
     """
-    from probeline.serving.server import Server
+    from probeline.serving.transformers.server import Server
 
     Server(probe, model=model, **options(serving, compute, deferral, llm)).run()
 

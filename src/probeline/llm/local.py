@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from probeline._util.errors import ProbelineError
 from probeline._util.hardware import fast_dtype, pick_device
+from probeline.activations.model.sampling import Sampler, Sampling, end_tokens
 from probeline.llm.types import LLMReply, LLMRequest, ReplyToken
 
 TOP_TOKENS = 20
@@ -33,8 +34,7 @@ class LocalBackend:
             ) from error
         config = self._model.config
         self._context = getattr(config.get_text_config(), "max_position_embeddings", None) or 2048
-        ends = self._model.generation_config.eos_token_id
-        self._ends = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+        self._ends = end_tokens(self._model, self._tokenizer)
         # transformers is renaming this, and a forward pass takes unknown keywords without complaint.
         self._cache = "cache" if "cache" in inspect.signature(self._model.forward).parameters else "past_key_values"
         self._lock = threading.Lock()
@@ -58,7 +58,7 @@ class LocalBackend:
     @torch.no_grad()
     def _generate(self, prompt: list[int], request: LLMRequest) -> LLMReply:
         """`generate` would draw from the global random state, and apply the model's own sampling defaults."""
-        generator = torch.Generator().manual_seed(request.seed)
+        sampler = Sampler([Sampling(request.seed, request.temperature)])
         decode, written, tokens = self._tokenizer.decode, [], []
         ids, past, ended = prompt, None, False
         for _ in range(min(request.max_tokens, self._context - len(prompt))):
@@ -67,10 +67,7 @@ class LocalBackend:
             scores, past = output.logits[0, -1].float().log_softmax(0).cpu(), getattr(output, self._cache)
             if scores.isnan().any():
                 return LLMReply(failure="error", detail="the model's output is not finite")
-            if request.temperature:
-                ids = torch.multinomial((scores / request.temperature).softmax(0), 1, generator=generator).tolist()
-            else:
-                ids = [int(scores.argmax())]
+            ids = [int(sampler(None, scores[None]).argmax())]
             if ended := ids[0] in self._ends:
                 break
             written += ids

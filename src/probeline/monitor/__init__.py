@@ -1,6 +1,6 @@
 """Probes that watch a model while it generates."""
 
-from probeline.monitor.chat import Reply
+from probeline.monitor.generation import Reply
 from probeline.monitor.monitor import Monitor
 from probeline.monitor.watch import Span, Track, Verdict, Watch
 

@@ -1,27 +1,66 @@
-"""Following transformers' decoding loop, as its stopping criterion."""
+"""Running transformers' `generate` on a batch, with the probes as its stopping criterion."""
 
 import copy
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from probeline._util.errors import ProbelineError, some
-from probeline.activations.model.hooks import DeepEnough, Taps
-from probeline.monitor.chat import Chat
-from probeline.monitor.watch import Span, Watch
+from probeline.activations.model.hooks import ResidualHooks, StopForward
+from probeline.activations.model.loading import find_blocks
+from probeline.activations.model.sampling import left_padded
+from probeline.monitor.generation import Generation
+from probeline.monitor.release import SCORE_EVERY
+from probeline.monitor.watch import Span
 
-UNFOLLOWED = ("guidance_scale", "token_healing", "return_dict_in_generate", "stop_strings")
+UNSUPPORTED = ("guidance_scale", "token_healing", "return_dict_in_generate", "stop_strings")
 
 
-def checked_config(model: Any, options: dict[str, Any]) -> Any:
-    """The model's generation settings under `options`, unless they would let a token by unread."""
+class Decoder:
+    """Generates with a transformers model. Several threads may call `run` at once."""
+
+    def __init__(self, model: Any, every: int = SCORE_EVERY) -> None:
+        self.model, self._every = model, every
+        config = model.config.get_text_config()
+        self._blocks = find_blocks(model, config.num_hidden_layers)
+        self.context = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
+
+    def run(self, batch: Sequence[Generation], **options: Any) -> None:
+        """Generate until every reply is done. All must have the same watches. `options` go to `generate`."""
+        config = _checked_config(self.model, options)
+        if self.model.training or getattr(self.model, "peft_config", None):
+            raise ProbelineError("Dropout and adapters change activations. Call model.eval(), and use no adapter.")
+        ends = [] if config.eos_token_id is None else np.ravel(config.eos_token_id).tolist()
+        pad = next(each for each in (config.pad_token_id, *ends, 0) if each is not None)
+        options |= left_padded([each.prompt.ids for each in batch], pad, self.model.device)
+        # A compiled forward pass would not call the hooks.
+        options |= {"pad_token_id": pad, "use_cache": True, "disable_compile": True}
+        [watches] = {each.prompt.watches for each in batch}
+        with ResidualHooks(self._blocks, {layer for watch in watches for layer in watch.source.layers}) as hooks:
+            criterion = ProbeCriterion(batch, hooks, set(ends), self._every)
+            with ExitStack() as clamp:
+                if self.context and criterion.width + criterion.most_steps > self.context:
+                    clamp.enter_context(self.model.register_forward_pre_hook(self._clamp_positions, with_kwargs=True))
+                criterion.run(partial(self.model.generate, **options))
+
+    def _clamp_positions(self, _model: Any, _args: Any, kwargs: Any = None) -> None:
+        """A finished row stays in its batch, and could pass the end of a learned position table."""
+        if self.context and "position_ids" in (kwargs or ()):
+            kwargs["position_ids"] = kwargs["position_ids"].clamp(max=self.context - 1)
+
+
+def _checked_config(model: Any, options: dict[str, Any]) -> Any:
+    """The model's generation settings under `options`, or an error if a token could be released unread."""
     config = copy.deepcopy(model.generation_config)
     refused = [name for name in options if name != "logits_processor" and not hasattr(config, name)]
     refused += [name for name in ("max_length", "use_cache") if name in options]
     vars(config).update(options)
-    refused += [name for name in UNFOLLOWED if getattr(config, name, None)]
+    refused += [name for name in UNSUPPORTED if getattr(config, name, None)]
     refused += [name for name in ("num_beams", "num_return_sequences") if (getattr(config, name) or 1) > 1]
     if not refused and (mode := config.get_generation_mode().value) not in ("greedy_search", "sample"):
         refused.append(mode)
@@ -33,69 +72,73 @@ def checked_config(model: Any, options: dict[str, Any]) -> Any:
     return config
 
 
-class Decoding:
-    """A token is read a step after it is sampled, so a row stops one step late and wastes that step's token."""
+class ProbeCriterion:
+    """Scores and releases tokens after each step, and tells `generate` which rows are done.
 
-    def __init__(self, chats: Sequence[Chat], watches: Sequence[Watch], taps: Taps, ends: set[int], every: int) -> None:
-        self._chats, self._watches, self._taps, self._ends, self._every = chats, watches, taps, ends, every
-        self._width = max(len(chat.prompt) for chat in chats)
-        self._holds = any(watch.reads_response for watch in watches)
+    A token is read by the step after the one that sampled it, so a row stops one step late.
+    """
+
+    def __init__(self, batch: Sequence[Generation], hooks: ResidualHooks, ends: set[int], every: int) -> None:
+        self._batch, self._hooks, self._ends, self._every = batch, hooks, ends, every
+        self._watches = batch[0].prompt.watches
+        self.width = max(len(each.prompt.ids) for each in batch)
+        self._reads_response = any(watch.reads_response for watch in self._watches)
         self._steps = self._columns = 0
         self._stopped = torch.empty(0)
-        self.most_steps = max(chat.limit for chat in chats) + self._holds
+        self.most_steps = max(reply.limit for reply in batch) + self._reads_response
 
-    def follow(self, generate: Callable[..., object]) -> None:
+    def run(self, generate: Callable[..., object]) -> None:
         try:
             generate(stopping_criteria=[self], max_new_tokens=self.most_steps)
-        except DeepEnough:
+        except StopForward:
             self._steps += 1
         else:
             # Something else, such as `max_time`, may have cut rows short. Their last token was never read.
-            for chat in self._chats:
-                if not chat.done:
-                    chat.ending = "length"
-                    del chat.sampled[self._steps - self._holds :]
+            for reply in self._batch:
+                if not reply.done:
+                    reply.ending = "length"
+                    del reply.sampled[self._steps - self._reads_response :]
         self._release()
 
     def __call__(self, input_ids: Tensor, _scores: Any, **_: Any) -> Tensor:
         self._steps += 1
-        due = self._steps == 1 or not self._holds or (self._steps - 1) % self._every == 0
-        for chat, token in zip(self._chats, input_ids[:, -1].tolist(), strict=True):
-            if not chat.done:
-                if chat.ending is None:
-                    chat.add(token, token in self._ends)
-                due |= chat.ending is not None and len(chat.sampled) < self._steps
+        due = self._steps == 1 or not self._reads_response or (self._steps - 1) % self._every == 0
+        for reply, token in zip(self._batch, input_ids[:, -1].tolist(), strict=True):
+            if not reply.done:
+                if reply.ending is None:
+                    reply.add(token, token in self._ends)
+                due |= reply.ending is not None and len(reply.sampled) < self._steps
         if due:
             self._release()
-            self._stopped = torch.tensor([chat.done for chat in self._chats], device=input_ids.device)
-        self._taps.last_pass = all(chat.ending for chat in self._chats)
+            self._stopped = torch.tensor([reply.done for reply in self._batch], device=input_ids.device)
+        self._hooks.stop_early = all(reply.ending for reply in self._batch)
         return self._stopped
 
     def _release(self) -> None:
-        live = [(row, chat) for row, chat in enumerate(self._chats) if not chat.done]
-        columns = self._width + self._steps - 1 - self._columns
-        if live and columns and (self._holds or not self._columns):
+        live = [(row, reply) for row, reply in enumerate(self._batch) if not reply.done]
+        columns = self.width + self._steps - 1 - self._columns
+        if live and columns and (self._reads_response or not self._columns):
             self._read(live, columns)
-            if not self._holds:
-                self._taps.close()
-        for _, chat in live:
-            chat.release(self._steps - self._holds)
+            if not self._reads_response:
+                self._hooks.close()
+        for _, reply in live:
+            reply.release()
 
-    def _read(self, live: list[tuple[int, Chat]], columns: int) -> None:
-        taken = self._taps.drain()
+    def _read(self, live: list[tuple[int, Generation]], columns: int) -> None:
+        taken = self._hooks.drain()
         for index, watch in enumerate(self._watches):
             layers = [taken.get(layer) for layer in watch.source.layers]
-            found = [each for each in layers if each is not None and each.shape[:-1] == (len(self._chats), columns)]
+            found = [each for each in layers if each is not None and each.shape[:-1] == (len(self._batch), columns)]
             if len(found) < len(layers):
                 raise ProbelineError(
                     "The model's blocks did not run exactly once on each token, so it is not monitored."
                 )
             hidden = found[0] if len(found) == 1 else torch.cat([each.to(found[0].device) for each in found], -1)
             spans = []
-            for row, chat in live:
-                position = self._columns - (self._width - len(chat.prompt))
+            for row, reply in live:
+                position = self._columns - (self.width - len(reply.prompt.ids))
                 padding = max(0, -position)
-                length = min(columns, len(chat.prompt) + len(chat.sampled) - position) - padding
-                spans.append(Span(chat.tracks[index], position + padding, row * columns + padding, length))
+                length = min(columns, len(reply.prompt.ids) + len(reply.sampled) - position) - padding
+                spans.append(Span(reply.prompt.tracks[index], position + padding, row * columns + padding, length))
             watch.push(hidden.flatten(0, 1), spans)
         self._columns += columns

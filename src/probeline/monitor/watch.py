@@ -1,4 +1,4 @@
-"""One probe following many sequences. It knows no engine: hidden states go in, and alarms come out."""
+"""One probe scoring many growing sequences from their hidden states, in any engine."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from probeline._util.errors import ProbelineError
-from probeline.activations.tokens import ROLE, ROLES, Tokens
+from probeline.activations.tokens import ID, ROLE, ROLES, Tokeniser, Tokens
+from probeline.data import Row
+from probeline.monitor.release import Reading
 from probeline.nn import State
 from probeline.nn.segments import Segments, ranges
 from probeline.probe.probe import Probe
@@ -22,7 +24,7 @@ RESPONSE_TOKENS_AT_ONCE = 32
 
 @dataclass
 class Verdict:
-    """What one probe has made of one sequence so far."""
+    """One probe's scores for one sequence so far."""
 
     prompt_logit: float | None = None
     """None if the probe reads no role of the prompt."""
@@ -38,7 +40,7 @@ class Verdict:
 
 @dataclass(eq=False)
 class Track:
-    """One sequence. Nothing in it grows with the response."""
+    """One probe's state for one sequence. Its size does not grow with the response."""
 
     prompt: int
     """The prompt's length."""
@@ -51,6 +53,10 @@ class Track:
     logit: float | None = None
     failed: bool = False
     """An activation or a logit was not finite. The verdict is void, and the engine must fail the sequence."""
+
+    def reading(self) -> Reading:
+        verdict = self.verdict
+        return Reading(verdict.prompt_logit, verdict.peak, verdict.alarm, self.seen - self.prompt, self.failed)
 
 
 class Span(NamedTuple):
@@ -70,6 +76,8 @@ class _Part(NamedTuple):
 
 
 class Watch:
+    """Takes hidden states with `push`, and updates the verdict of each sequence's `Track`."""
+
     def __init__(self, probe: Probe, device: torch.device) -> None:
         record = probe.record
         self.source, self._device = record.source, device
@@ -113,7 +121,7 @@ class Watch:
             for track, picks, end in parts:
                 if end == track.prompt and not track.failed:
                     track.verdict.prompt_logit = track.logit
-                    self._judge(track, [] if track.logit is None else [track.logit], 0)
+                    self._update_verdict(track, [] if track.logit is None else [track.logit], 0)
                 track.seen, track.read = end, track.read[len(picks) :].copy()
 
     def _next(self, span: Span) -> _Part | None:
@@ -144,7 +152,7 @@ class Watch:
             # NaN reaches no threshold, and so would pass.
             track.failed |= not all(map(math.isfinite, logits[end - count : end]))
             if track.seen >= track.prompt:
-                self._judge(track, logits[end - count : end], track.seen - track.prompt)
+                self._update_verdict(track, logits[end - count : end], track.seen - track.prompt)
 
     @staticmethod
     def _finite(scores: Tensor, parts: list[_Part]) -> Tensor:
@@ -155,7 +163,7 @@ class Watch:
             part.track.failed |= not own.sum().isfinite()
         return scores.nan_to_num(0, 0, 0)
 
-    def _judge(self, track: Track, running: list[float], first: int) -> None:
+    def _update_verdict(self, track: Track, running: list[float], first: int) -> None:
         verdict = track.verdict
         for at, logit in enumerate(running, first):
             if not math.isfinite(logit):
@@ -167,3 +175,31 @@ class Watch:
     @staticmethod
     def _take(tensor: Tensor, places: np.ndarray) -> Tensor:
         return tensor.index_select(0, torch.from_numpy(places).to(tensor.device))
+
+
+class Prompt(NamedTuple):
+    """A conversation that is tokenised and that every watch can read."""
+
+    row: Row
+    ids: np.ndarray
+    watches: tuple[Watch, ...]
+    tracks: list[Track]
+    """One for each watch."""
+    room: int
+    """How many tokens may follow."""
+
+
+def admit(row: Row, tokenise: Tokeniser, watches: Sequence[Watch], context: int | None) -> Prompt:
+    """Tokenise a conversation for a model with `context` positions, or say why its reply cannot be monitored."""
+    limits = [context, *(watch.source.window for watch in watches if watch.reads_response)]
+    [tokens] = tokenise([row])
+    length, most = len(tokens.table), min(filter(None, limits), default=2**31)
+    try:
+        if row.messages[-1].role == "assistant":
+            raise ProbelineError("it ends in the assistant's turn. End it with a turn to answer")
+        if length >= most:
+            raise ProbelineError(f"it has {length:,} tokens, and {most:,} fit with the reply. Shorten it")
+        tracks = [watch.start(tokens) for watch in watches]
+    except ProbelineError as error:
+        raise ProbelineError(f"Row {row.id}: {error}.") from error
+    return Prompt(row, tokens.table[:, ID], tuple(watches), tracks, most - length)

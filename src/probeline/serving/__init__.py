@@ -1,1 +1,4 @@
-"""An OpenAI-compatible server with a probe inside. `probeline.serving.server.Server` starts it."""
+"""OpenAI-compatible servers with probes inside.
+
+`session` holds the life of a request and the interface that an engine implements. Each folder is one engine.
+"""

@@ -44,7 +44,7 @@ class ServerConfig:
         if self.audit_text and self.audit is None:
             raise ProbelineError("--audit-text needs a log to write to. Name one with --audit.")
 
-    def spare(self, probe: PathLike) -> None:
+    def check_audit_path(self, probe: PathLike) -> None:
         if self.audit is not None and self.audit.exists() and Path(probe).exists() and self.audit.samefile(probe):
             raise ProbelineError(f"The audit log would be written into the probe {probe}. Name another file.")
 
@@ -71,7 +71,7 @@ class Keys:
             raise ProbelineError(f"{OPERATOR_KEY} shows raw scores, so it must differ from {CLIENT_KEY}.")
         return keys
 
-    def holder(self, authorization: str) -> Literal["operator", "client"] | None:
+    def role_of(self, authorization: str) -> Literal["operator", "client"] | None:
         given = authorization.partition(" ")[2].strip().encode("latin-1")
         if self.operator and hmac.compare_digest(given, self.operator.encode()):
             return "operator"

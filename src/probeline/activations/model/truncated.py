@@ -4,7 +4,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from transformers import AttentionInterface
 from probeline._util.errors import ProbelineError
 from probeline._util.hardware import pick_device
 from probeline.activations.model.cpu_layers import use_cpu_layers
+from probeline.activations.model.hooks import ResidualHooks, StopForward
 from probeline.activations.model.loading import load_blocks
 from probeline.activations.model.model_files import locate
 from probeline.activations.model.packing import Tree, TreeAttention, Unpackable, shared_length
@@ -32,10 +32,6 @@ def _attend(_: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_m
 
 
 AttentionInterface.register(TREE, _attend)
-
-
-class _DeepEnough(Exception):
-    """Leaves the forward pass before the final norm."""
 
 
 class TruncatedModel:
@@ -56,11 +52,6 @@ class TruncatedModel:
         )
         use_cpu_layers(self._blocks)
         self._lock = threading.Lock()
-        self._taken: dict[int, Tensor] = {}
-        if 0 in source.layers:
-            self._blocks[0].register_forward_pre_hook(self._take_embeddings, with_kwargs=True)
-        for layer in filter(None, source.layers):
-            self._blocks[layer - 1].register_forward_hook(partial(self._take_output, layer))
 
         config = self._decoder.config
         self._budget = 2048 if self.device.type == "cpu" else 16384
@@ -165,21 +156,9 @@ class TruncatedModel:
     def _forward(self, **inputs: np.ndarray) -> Tensor:
         """`[layers, all positions, width]`"""
         tensors = {name: torch.from_numpy(each).long().to(self.device) for name, each in inputs.items()}
-        with suppress(_DeepEnough):
+        with ResidualHooks(self._blocks, self._layers, stop_early=True) as hooks, suppress(StopForward):
             self._decoder(**tensors, use_cache=False)
-        return torch.stack([self._taken.pop(layer) for layer in self._layers])
-
-    def _take_embeddings(self, _block: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._take(0, args[0] if args else kwargs["hidden_states"])
-
-    def _take_output(self, layer: int, _block: nn.Module, _args: Any, output: Any) -> None:
-        self._take(layer, output if isinstance(output, Tensor) else output[0])
-
-    def _take(self, layer: int, hidden: Tensor) -> None:
-        if hidden.ndim != 3:
+        recorded = hooks.drain()
+        if any(hidden.ndim != 3 for hidden in recorded.values()):
             raise ProbelineError(f"{self._name} has several residual streams. probeline reads models that have one.")
-        last = layer == self._layers[-1]
-        # A later block may write into its input.
-        self._taken[layer] = hidden.flatten(0, 1).to(self.device, self.dtype, copy=not last)
-        if last:
-            raise _DeepEnough
+        return torch.stack([recorded[layer].flatten(0, 1).to(self.device, self.dtype) for layer in self._layers])

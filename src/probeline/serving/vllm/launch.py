@@ -1,4 +1,4 @@
-"""Starting vLLM's own server, with the probe's worker, scheduler and front."""
+"""Starting vLLM's own server, with the probe's worker, scheduler and routes."""
 
 import json
 import os
@@ -15,44 +15,42 @@ from probeline.activations.model.loading import load_tokenizer
 from probeline.activations.model.model_files import locate, read_config
 from probeline.deferral.decide import DeferralConfig
 from probeline.llm.config import LLMConfig
-from probeline.monitor import Watch
+from probeline.monitor.watch import Watch
 from probeline.probe.probe import CPU, Probe
 from probeline.serving.config import Keys, ServerConfig
-from probeline.serving.model import public_name, served_source
-from probeline.serving.vllm import vouched
-from probeline.serving.vllm.notes import KEY
+from probeline.serving.probes import ServedProbe, public_name, served_source
+from probeline.serving.vllm import supported
+from probeline.serving.vllm.protocol import KEY
 
 # Left alone, vLLM reports usage to its makers, and its processes find each other by a public address.
-QUIET = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
+PRIVATE_ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
 
 
 def launch(probe: PathLike, engine: Sequence[str] = (), *, model: str | None = None, **options: Any) -> None:
     """Serve until a signal. `engine` is vLLM's flags, and `options` the fields of `ServerConfig`, `LLMConfig` and
     `DeferralConfig`."""
-    settings, llm, deferring = parse_options(options, ServerConfig, LLMConfig, DeferralConfig)
+    settings, llm, deferral = parse_options(options, ServerConfig, LLMConfig, DeferralConfig)
     keys = Keys.read(settings.host)
-    vouched.check_flags(engine)
+    supported.check_flags(engine)
     loaded = Probe.load(probe)
-    settings.spare(probe)
+    settings.check_audit_path(probe)
     source = served_source(loaded.record.source, ComputeConfig(dtype="float32"), model)
     folder, name, _ = locate(str(source.model), source.revision)
-    vouched.check_model(read_config(folder, name), name)
-    vouched.check_version()
-    os.environ.update({**QUIET, **os.environ, "VLLM_USE_V2_MODEL_RUNNER": "0"})
+    supported.check_model(read_config(folder, name), name)
+    supported.check_version()
+    os.environ.update({**PRIVATE_ENVIRONMENT, **os.environ, "VLLM_USE_V2_MODEL_RUNNER": "0"})
 
-    from probeline.serving.ledger import Ledger
-    from probeline.serving.referee import Referee, for_chats
-    from probeline.serving.vllm.chats import Chats
+    from probeline.serving.session import Service  # It imports prometheus_client, which vLLM brings.
 
-    watch, tokenizer = Watch(for_chats(loaded), CPU), load_tokenizer(folder, name)
-    with closing(Referee(loaded.record, llm, deferring)) as referee:
-        chats = Chats(watch, tokenizer, referee.on_prompts, Ledger(settings, loaded.record), settings)
+    served = ServedProbe(Path(probe).stem, loaded, CPU, shadow=settings.shadow, llm=llm, deferral=deferral)
+    with closing(served):
+        service = Service([served], load_tokenizer(folder, name), settings)
         ours = ["--model", str(folder), "--host", settings.host, "--port", str(settings.port)]
-        ours += ["--middleware", "probeline.serving.vllm.front.Front", *inside(probe, watch)]
-        _serve(["--served-model-name", public_name(source), *engine, *ours], chats, keys)
+        ours += ["--middleware", "probeline.serving.vllm.routes.ProbeRoutes", *engine_flags(probe, served.watch)]
+        _serve(["--served-model-name", public_name(source), *engine, *ours], service, keys)
 
 
-def inside(probe: PathLike, watch: Watch) -> list[str]:
+def engine_flags(probe: PathLike, watch: Watch) -> list[str]:
     """The flags that put the probe into the engine."""
     # The layers are here because this is part of the key under which vLLM keeps compiled graphs.
     given = {"probe": str(Path(probe).resolve()), "layers": watch.source.layers, "threshold": repr(watch.threshold)}
@@ -64,7 +62,7 @@ def inside(probe: PathLike, watch: Watch) -> list[str]:
     ]
 
 
-def _serve(flags: list[str], chats: Any, keys: Keys) -> None:
+def _serve(flags: list[str], service: Any, keys: Keys) -> None:
     import uvloop
     from vllm.entrypoints.launchers.api_server.entry import run_server
     from vllm.entrypoints.launchers.cli_args import make_arg_parser, validate_parsed_serve_args
@@ -83,6 +81,6 @@ def _serve(flags: list[str], chats: Any, keys: Keys) -> None:
         raise ProbelineError(f"{arguments.model_tag!r} belongs to no flag. The probe names the model.")
     configure_logging_from_args(arguments)
     validate_parsed_serve_args(arguments)
-    # vLLM makes the front from its name alone, and leaves it the arguments.
-    setattr(arguments, KEY, (chats, keys))
+    # vLLM builds the middleware from its name alone, so this is the only way to pass it objects.
+    setattr(arguments, KEY, (service, keys))
     uvloop.run(run_server(arguments))

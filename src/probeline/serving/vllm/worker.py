@@ -9,10 +9,10 @@ from vllm.v1.kv_cache_interface import FullAttentionSpec
 
 from probeline._util.errors import ProbelineError
 from probeline.monitor import Track, Verdict, Watch
-from probeline.monitor.monitor import EVERY
+from probeline.monitor.release import SCORE_EVERY
 from probeline.probe.probe import Probe
-from probeline.serving.vllm.notes import KEY, Report
-from probeline.serving.vllm.pages import Cached, ScoreCache
+from probeline.serving.vllm.protocol import KEY
+from probeline.serving.vllm.score_cache import CachedSequence, ScoreCache
 
 if current_platform.is_cpu():
     from vllm.v1.worker.cpu_worker import CPUWorker as Worker
@@ -37,7 +37,7 @@ class ProbeWorker(Worker):
         self._steps = 0
 
     def determine_available_memory(self) -> int:
-        """The scores take their share of the cache's memory."""
+        """Leave room for the score cache, which has as many slots as the key-value cache."""
         cached = sum(spec.page_size_bytes / spec.block_size for spec in self.get_kv_cache_spec().values())
         return int(super().determine_available_memory() * cached / (cached + self._sample.nbytes))
 
@@ -46,7 +46,9 @@ class ProbeWorker(Worker):
         [group, *others] = kv_cache_config.kv_cache_groups
         if others or type(group.kv_cache_spec) is not FullAttentionSpec:
             raise ProbelineError("The probe follows a cache of full attention alone, which keeps every token.")
-        self._pages = ScoreCache(self._watch, self._sample, kv_cache_config.num_blocks, group.kv_cache_spec.block_size)
+        self._score_cache = ScoreCache(
+            self._watch, self._sample, kv_cache_config.num_blocks, group.kv_cache_spec.block_size
+        )
 
     @torch.inference_mode()
     def execute_model(self, step: Any) -> Any:
@@ -54,49 +56,42 @@ class ProbeWorker(Worker):
             raise ProbelineError("vLLM copied cache blocks, which the probe does not follow.")
         if step.finished_req_ids or step.preempted_req_ids:
             # Their blocks may be given to others from this step on.
-            self._pages.flush()
+            self._score_cache.flush()
         for name in step.finished_req_ids:
             self._tracks.pop(name, None)
         for new in step.scheduled_new_reqs:
-            if ticket := (new.sampling_params.extra_args or {}).get(KEY):
-                read = np.frombuffer(ticket["read"], np.int32)
+            if args := (new.sampling_params.extra_args or {}).get(KEY):
+                [read] = (np.frombuffer(each, np.int32) for each in args["read"])
                 self._tracks[new.req_id] = Track(len(new.prompt_token_ids), read, Verdict())
         output = super().execute_model(step)
         if count := step.total_num_scheduled_tokens:
             runner = self.model_runner
             # Both are copied, because the next step writes into the same buffers.
             hidden = torch.cat(runner.execute_model_state.aux_hidden_states, -1)
-            self._pages.write(hidden[:count], runner.input_batch.block_table[0].slot_mapping.gpu[:count].clone())
+            self._score_cache.write(hidden[:count], runner.input_batch.block_table[0].slot_mapping.gpu[:count].clone())
         return output
 
     def sample_tokens(self, grammar_output: Any) -> Any:
         output = super().sample_tokens(grammar_output)
         self._steps += 1
-        due: dict[str, Cached] = {}
+        due: dict[str, CachedSequence] = {}
         for name, sampled in zip(output.req_ids, output.sampled_token_ids, strict=True) if self._tracks else ():
             if sampled and (track := self._tracks.get(name)):
                 request = self.model_runner.requests[name]
-                if not track.seen or self._steps % EVERY == 0 or self._ends(request, sampled[0]):
-                    due[name] = Cached(track, request.block_ids[0], request.num_tokens - 1)
+                if not track.seen or self._steps % SCORE_EVERY == 0 or self._ends(request, sampled[0]):
+                    due[name] = CachedSequence(track, request.block_ids[0], request.num_tokens - 1)
         if due:
-            self._pages.read(list(due.values()))
-            setattr(output, KEY, {name: _report(each.track) for name, each in due.items()})
+            self._score_cache.read(list(due.values()))
+            setattr(output, KEY, {name: [each.track.reading()] for name, each in due.items()})
             if not self._watch.reads_response:
                 for name in due:
                     del self._tracks[name]
         return output
 
     def _ends(self, request: Any, token: int) -> bool:
-        """The scheduler decides this. It fails a request that ends unforeseen, with tokens unread."""
+        """Whether the scheduler will end the request here. If it ends one with tokens unread, that request fails."""
         return (
             token in request.sampling_params.all_stop_token_ids
             or len(request.output_token_ids) > request.sampling_params.max_tokens
             or request.num_tokens >= self.model_config.max_model_len
         )
-
-
-def _report(track: Track) -> Report:
-    verdict, read = track.verdict, track.seen - track.prompt
-    return Report(
-        prompt_logit=verdict.prompt_logit, peak=verdict.peak, alarm=verdict.alarm, read=read, failed=track.failed
-    )

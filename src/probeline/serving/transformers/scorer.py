@@ -1,7 +1,7 @@
 """Scoring the texts of concurrent requests together."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from torch import Tensor
@@ -10,28 +10,29 @@ from probeline.activations.extractor import Extractor
 from probeline.data import Row
 from probeline.probe.probe import Probe, finite
 from probeline.probe.scoring import score_stream
-from probeline.serving.lanes import Job, Lanes
+from probeline.serving.batcher import Batcher, QueuedJob
+from probeline.serving.probes import ServedProbe
 
 LONG_TEXT = 1 << 14
-"""Texts of more characters have a lane of their own, so that short ones do not wait for them."""
-BATCH_ROWS, BATCH_CHARACTERS, LINGER = 256, 1 << 16, 0.002
+"""Texts of more characters have a queue of their own, so that short ones do not wait for them."""
+BATCH_ROWS, BATCH_CHARACTERS, GATHER_SECONDS = 256, 1 << 16, 0.002
 
 
-class Moderator:
+class TransformersScorer:
     """Runs its own copy of the model's first blocks, as `score` does, so it never waits for a generation."""
 
     def __init__(self, probe: Probe, extractor: Extractor) -> None:
         self._extractor, self._parts = extractor, probe.parts(extractor.model.device)
-        self._short, self._long = (Lanes(self._work, _fit, 1, LINGER) for _ in range(2))
+        self._short, self._long = (Batcher(self._work, _fit, 1, GATHER_SECONDS) for _ in range(2))
 
-    def logit(self, row: Row) -> asyncio.Future[float]:
-        return asyncio.wrap_future((self._long if len(row.text) > LONG_TEXT else self._short).submit(row))
+    async def logits(self, row: Row, probes: Sequence[ServedProbe]) -> list[float]:
+        return [await asyncio.wrap_future((self._long if len(row.text) > LONG_TEXT else self._short).submit(row))]
 
     def close(self) -> None:
         self._short.close()
         self._long.close()
 
-    def _work(self, jobs: list[Job[Row]]) -> None:
+    def _work(self, jobs: list[QueuedJob[Row]]) -> None:
         rows = list({job.item.key: job.item for job in jobs}.values())
         places = {row.key: at for at, row in enumerate(rows)}
         try:
@@ -40,14 +41,16 @@ class Moderator:
             # A text that cannot be read must not fail its neighbours.
             for job in jobs:
                 if len(rows) == 1:
-                    job.settle(error)
+                    job.finish(error)
                 elif not job.done():
                     self._work([job])
         else:
             for job in jobs:
-                job.settle(float(logits[places[job.item.key]].mean()))
+                job.finish(float(logits[places[job.item.key]].mean()))
 
-    def _pieces(self, rows: list[Row], places: dict[str, int], jobs: list[Job[Row]]) -> Iterator[tuple[int, Tensor]]:
+    def _pieces(
+        self, rows: list[Row], places: dict[str, int], jobs: list[QueuedJob[Row]]
+    ) -> Iterator[tuple[int, Tensor]]:
         for piece in self._extractor.pieces(rows):
             if all(job.cancelled() for job in jobs):
                 return

@@ -1,4 +1,4 @@
-"""What every request passes first: keys and limits. It also ends the work of a client that has left."""
+"""The ASGI middleware that checks keys and limits, counts responses, and cancels work when its client leaves."""
 
 import asyncio
 import time
@@ -11,19 +11,19 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from probeline.llm.config import is_loopback
 from probeline.serving.config import Keys, ServerConfig
-from probeline.serving.ledger import Ledger
-from probeline.serving.refusals import Refusal, problem
+from probeline.serving.errors import RequestError, error_response
+from probeline.serving.metrics import Metrics
 
 ROUTES = {"/v1/chat/completions": "chat", "/v1/moderations": "moderations"}
 BODY_SECONDS = 30
 CLIENT_LEFT = 499
 
 
-class Gate:
-    """Leaves `operator`, `body` and `cleanup` (an exit stack that outlasts the response) in the request's state."""
+class AccessMiddleware:
+    """Puts `operator`, `body` and `cleanup` (an exit stack that outlasts the response) in the request's state."""
 
-    def __init__(self, app: ASGIApp, settings: ServerConfig, keys: Keys, ledger: Ledger) -> None:
-        self._app, self._settings, self._keys, self._ledger = app, settings, keys, ledger
+    def __init__(self, app: ASGIApp, settings: ServerConfig, keys: Keys, metrics: Metrics) -> None:
+        self._app, self._settings, self._keys, self._metrics = app, settings, keys, metrics
         self._under_way: Counter[str] = Counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -32,48 +32,50 @@ class Gate:
         request, route = Request(scope, receive), ROUTES.get(scope["path"], "other")
         start, status = time.monotonic(), CLIENT_LEFT
 
-        async def noting(message: Message) -> None:
+        async def send_and_note_status(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
             await send(message)
 
         try:
-            self._admit(request, route)
+            self._check_access(request, route)
             async with AsyncExitStack() as request.state.cleanup:
                 self._count(route, 1)
                 request.state.cleanup.callback(self._count, route, -1)
                 request.state.body = await self._body(request)
-                await self._until_disconnect(scope, receive, noting)
+                await self._until_disconnect(scope, receive, send_and_note_status)
         except ClientDisconnect:
             pass
         except Exception as error:
             if status != CLIENT_LEFT:
                 raise
-            code, content = problem(error)
-            await JSONResponse(content, code, {"Retry-After": "1"} if code == 429 else None)(scope, receive, noting)
-        self._ledger.responses.labels(route, status).inc()
+            code, content = error_response(error)
+            await JSONResponse(content, code, {"Retry-After": "1"} if code == 429 else None)(
+                scope, receive, send_and_note_status
+            )
+        self._metrics.responses.labels(route, status).inc()
         if status == 200:
-            self._ledger.seconds.labels(route).observe(time.monotonic() - start)
+            self._metrics.seconds.labels(route).observe(time.monotonic() - start)
 
-    def _admit(self, request: Request, route: str) -> None:
-        holder = self._keys.holder(request.headers.get("authorization", ""))
-        if holder is None:
-            raise Refusal(401, "Send the server's key as a bearer token.")
-        request.state.operator = holder == "operator"
+    def _check_access(self, request: Request, route: str) -> None:
+        role = self._keys.role_of(request.headers.get("authorization", ""))
+        if role is None:
+            raise RequestError(401, "Send the server's key as a bearer token.")
+        request.state.operator = role == "operator"
         # Without a key, any web page could reach a loopback server through its visitor's browser.
         if not self._keys.client and ("origin" in request.headers or not is_loopback(request.url.hostname or "")):
-            raise Refusal(403, "Without a key, this server answers only programs that address it on loopback.")
+            raise RequestError(403, "Without a key, this server answers only programs that address it on loopback.")
         self._check_size(int(request.headers.get("content-length", 0)))
         if self._under_way[route] >= self._settings.max_queue:
-            raise Refusal(429, f"{self._settings.max_queue:,} requests are under way. Try again shortly.")
+            raise RequestError(429, f"{self._settings.max_queue:,} requests are under way. Try again shortly.")
 
     def _check_size(self, size: int) -> None:
         if size > self._settings.max_body:
-            raise Refusal(413, f"A request may have {self._settings.max_body:,} bytes. Send less at once.")
+            raise RequestError(413, f"A request may have {self._settings.max_body:,} bytes. Send less at once.")
 
     def _count(self, route: str, change: int) -> None:
         self._under_way[route] += change
-        self._ledger.under_way.labels(route).inc(change)
+        self._metrics.under_way.labels(route).inc(change)
 
     async def _body(self, request: Request) -> bytearray:
         body = bytearray()
@@ -83,7 +85,7 @@ class Gate:
                     body += chunk
                     self._check_size(len(body))
             return body
-        raise Refusal(408, f"The request did not arrive within {BODY_SECONDS} seconds.")
+        raise RequestError(408, f"The request did not arrive within {BODY_SECONDS} seconds.")
 
     async def _until_disconnect(self, scope: Scope, receive: Receive, send: Send) -> None:
         work = asyncio.ensure_future(self._app(scope, asyncio.Future, send))

@@ -1,11 +1,10 @@
 import pytest
 
-from probeline.serving.vllm.holding import Holding
-from probeline.serving.vllm.notes import Report, Ticket
+from probeline.monitor.release import HeldOutputs, ProbeMode, Reading, releasable
 
 
 def report(read, alarm=None, failed=False):
-    return Report(prompt_logit=0, peak=0, alarm=alarm, read=read, failed=failed)
+    return [Reading(prompt_logit=0, peak=0, alarm=alarm, read=read, failed=failed)]
 
 
 @pytest.mark.parametrize(
@@ -28,7 +27,14 @@ def report(read, alarm=None, failed=False):
     ],
 )
 def test_only_what_was_read_short_of_an_alarm_is_released(mode, steps, released, ending):
-    holding = Holding(Ticket(read=b"", follows="follows" in mode, shadow="shadow" in mode), limit=3)
-    releases = [holding.add(token, *step) for token, step in enumerate(steps)]
-    assert [token for each in releases for token in each.outputs] == released
-    assert [each.ending for each in releases] == [None] * (len(steps) - 1) + [ending]
+    held = HeldOutputs([ProbeMode("follows" in mode, "shadow" in mode)], limit=3)
+    releases = [held.add(token, *step) for token, step in enumerate(steps)]
+    assert [token for outputs, _ in releases for token in outputs] == released
+    assert [each for _, each in releases] == [None] * (len(steps) - 1) + [ending]
+
+
+def test_several_probes_release_what_all_have_read_short_of_the_first_blocking_alarm():
+    modes = [ProbeMode(False, shadow=False), ProbeMode(True, shadow=True), ProbeMode(True, shadow=False)]
+    assert releasable(9, modes, report(0) + report(5, alarm=1) + report(8)) == (5, None)
+    assert releasable(9, modes, report(0) + report(8, alarm=1) + report(8, alarm=3)) == (3, "content_filter")
+    assert releasable(9, modes, report(-2) + report(8) + report(8)) == (0, "error")

@@ -1,11 +1,14 @@
-"""What the probe is known to follow. vLLM has hundreds of options, so all that is not listed here is refused."""
+"""The vLLM versions, models, flags and chat parameters that are supported. All others are refused."""
 
 import os
 from collections.abc import Iterable
 from importlib import metadata
 from typing import Any
 
+from pydantic import create_model
+
 from probeline._util.errors import ProbelineError, some
+from probeline.serving.schemas import ChatBody
 
 VERSION = "0.32.0"
 ARCHITECTURES = ("LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
@@ -21,11 +24,18 @@ FLAGS = frozenset(
 )
 PARAMETERS = frozenset(
     """
-    model messages stream stream_options max_tokens max_completion_tokens min_tokens ignore_eos stop user
+    stream stream_options min_tokens ignore_eos stop user
     temperature top_p top_k min_p seed frequency_penalty presence_penalty repetition_penalty logit_bias
-    logprobs top_logprobs return_token_ids response_format cache_salt n
+    logprobs top_logprobs return_token_ids response_format cache_salt
     """.split()  # noqa: SIM905
 )
+
+
+def chat_schema(on_cpu: bool) -> type[ChatBody]:
+    """A chat body that also takes `PARAMETERS`. vLLM checks their values."""
+    # On the CPU, vLLM's engine dies if a prompt with a seed is split into chunks.
+    fields: dict[str, Any] = dict.fromkeys(PARAMETERS - {"seed"} if on_cpu else PARAMETERS, (Any, None))
+    return create_model("VllmChatBody", __base__=ChatBody, **fields)
 
 
 def check_version() -> None:

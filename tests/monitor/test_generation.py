@@ -1,6 +1,6 @@
 import pytest
 
-from probeline.monitor.text import Detokeniser
+from probeline.monitor.generation import Detokeniser
 from tests.tiny import make_tokenizer
 
 

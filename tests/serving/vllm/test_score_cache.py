@@ -4,7 +4,7 @@ import torch
 
 from probeline.architectures import ARCHITECTURES
 from probeline.monitor import Track, Verdict, Watch
-from probeline.serving.vllm.pages import Cached, ScoreCache
+from probeline.serving.vllm.score_cache import CachedSequence, ScoreCache
 from tests.monitor.live import NEVER, random_probe
 
 BLOCK = 8
@@ -33,7 +33,7 @@ def test_sequences_that_share_blocks_read_their_own_positions_of_them(tiny_model
     tracks = Track(10, np.arange(2, 10), Verdict()), Track(30, np.arange(5, 30, 2), Verdict())
     kept = [[*track.read, *range(track.prompt, 40)] for track in tracks]
     for length in (33, 40):
-        pages.read([Cached(track, own, length) for track, own in zip(tracks, blocks, strict=True)])
+        pages.read([CachedSequence(track, own, length) for track, own in zip(tracks, blocks, strict=True)])
     for track, hidden, keep in zip(tracks, (first, second), kept, strict=True):
         running = probe.trace([hidden[keep]]).running[-(40 - track.prompt) - 1 :]
         assert (track.verdict.prompt_logit, track.verdict.peak) == pytest.approx((running[0], max(running)), abs=1e-4)
@@ -42,5 +42,5 @@ def test_sequences_that_share_blocks_read_their_own_positions_of_them(tiny_model
 def test_a_slot_that_was_never_written_fails_its_sequence(tiny_model):
     pages, track = paged(random_probe(tiny_model)), Track(16, np.arange(16), Verdict())
     pages.write(torch.zeros(8, 32), slots([3, 5], 8, 16))
-    pages.read([Cached(track, [3, 5], 16)])
+    pages.read([CachedSequence(track, [3, 5], 16)])
     assert track.failed

@@ -7,13 +7,13 @@ from transformers import AutoConfig
 
 from probeline._util.errors import ProbelineError
 from probeline.cli import main
-from probeline.serving.vllm import vouched
+from probeline.serving.vllm import supported
 from tests.tiny import make_model
 
 
 @pytest.fixture
 def refusal(tiny_probe, capsys, monkeypatch):
-    monkeypatch.setattr(vouched.metadata, "distributions", lambda name: [])
+    monkeypatch.setattr(supported.metadata, "distributions", lambda name: [])
 
     def run(*words):
         with pytest.raises(SystemExit, match="2"):
@@ -54,7 +54,7 @@ def test_the_second_runner_an_open_address_and_another_model(refusal, monkeypatc
 
 def test_a_missing_or_untested_version(refusal, monkeypatch):
     assert "not installed. Run: pip install vllm==" in refusal()
-    monkeypatch.setattr(vouched.metadata, "distributions", lambda name: [SimpleNamespace(version="0.32.1")])
+    monkeypatch.setattr(supported.metadata, "distributions", lambda name: [SimpleNamespace(version="0.32.1")])
     assert "not tested with vLLM 0.32.1" in refusal()
 
 
@@ -68,4 +68,4 @@ def test_a_missing_or_untested_version(refusal, monkeypatch):
 )
 def test_an_untested_model(family, changes, message):
     with pytest.raises(ProbelineError, match=message):
-        vouched.check_model(AutoConfig.for_model(family, **changes), "m")
+        supported.check_model(AutoConfig.for_model(family, **changes), "m")

@@ -1,8 +1,8 @@
 """Token scores, kept in the same slots as the engine's keys and values.
 
-Whatever the prefix cache holds, its scores are therefore here: they are written by the same pass, and overwritten
-when the block is used again. Keeping scores and not pooled states lets each request read its own roles of a shared
-prefix, and lets a prompt read what an earlier request generated.
+Every token in the prefix cache has its scores here: they are written by the same pass, and overwritten when the
+block is used again. Keeping scores and not pooled states lets each request read its own roles of a shared prefix, and
+lets a prompt read what an earlier request generated.
 """
 
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from probeline.monitor import Span, Track, Watch
 TOKENS_UNSCORED = 1024
 
 
-class Cached(NamedTuple):
+class CachedSequence(NamedTuple):
     """A sequence whose first `length` positions lie in `blocks`."""
 
     track: Track
@@ -27,7 +27,7 @@ class Cached(NamedTuple):
 
 class ScoreCache:
     def __init__(self, watch: Watch, like: Tensor, blocks: int, block_size: int) -> None:
-        """`like` is the scores of any tokens."""
+        """`like` is any tensor of token scores, whose type, device and trailing shape the cache takes."""
         self._watch, self._block_size = watch, block_size
         # A slot that was never written fails the sequence that reads it.
         self._scores = like.new_full((blocks * block_size, *like.shape[1:]), torch.nan)
@@ -49,7 +49,7 @@ class ScoreCache:
             self._scores.index_copy_(0, torch.cat(self._slots), self._watch.token_scores(torch.cat(self._hidden)))
             self._hidden, self._slots, self._waiting = [], [], 0
 
-    def read(self, sequences: Sequence[Cached]) -> None:
+    def read(self, sequences: Sequence[CachedSequence]) -> None:
         """Bring each track up to its length."""
         self.flush()
         spans, slots, at = [], [], 0

@@ -1,13 +1,15 @@
-"""The requests that the server understands."""
+"""Validating request bodies."""
 
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
-from probeline.serving.refusals import Refusal
+from probeline._util.errors import ProbelineError
+from probeline.data import Row
+from probeline.data.formats import read_messages
+from probeline.serving.errors import RequestError
 
 MOST_INPUTS, MOST_MESSAGES = 256, 2048
-Stop = Annotated[str, Field(min_length=1, max_length=256)]
 
 
 class Body(BaseModel):
@@ -28,34 +30,28 @@ class Body(BaseModel):
         except ValidationError as error:
             first = max(error.errors(), key=lambda each: not each["type"].endswith("_type"))
             cause = "this server does not support it" if first["type"] == "extra_forbidden" else first["msg"]
-            raise Refusal(400, f"{first['loc'][0] if first['loc'] else 'The body'}: {cause}.") from error
+            raise RequestError(400, f"{first['loc'][0] if first['loc'] else 'The body'}: {cause}.") from error
 
 
 class ModerationBody(Body):
     input: str | Annotated[list[str] | list[dict[str, Any]], Field(min_length=1, max_length=MOST_INPUTS)]
 
-    @property
-    def contents(self) -> list[Any]:
-        """One for each result. A list of content parts is one message."""
-        return [self.input] if isinstance(self.input, str) or isinstance(self.input[0], dict) else self.input
-
-
-class StreamOptions(BaseModel):
-    include_usage: bool | None = False
+    def rows(self, name: str) -> list[Row]:
+        """One user's message for each result. A list of content parts is one message."""
+        single = isinstance(self.input, str) or isinstance(self.input[0], dict)
+        rows = []
+        for at, content in enumerate([self.input] if single else self.input):
+            try:
+                rows.append(Row(f"{name}-{at}", read_messages([{"role": "user", "content": content}])))
+            except ProbelineError as error:
+                raise RequestError(400, f"Input {at}: {error}.") from error
+        return rows
 
 
 class ChatBody(Body):
+    """What the chat session reads. Each engine's subclass adds the parameters that the engine supports."""
+
     messages: list[dict[str, Any]] = Field(min_length=1, max_length=MOST_MESSAGES)
-    stream: bool = False
-    stream_options: StreamOptions = StreamOptions()
     max_tokens: PositiveInt | None = None
     max_completion_tokens: PositiveInt | None = None
-    temperature: float = Field(1, ge=0, le=2)
-    top_p: float = Field(1, ge=0, le=1)
-    seed: int | None = None
-    stop: Stop | Annotated[list[Stop], Field(max_length=4)] = []
-    user: str = ""
     n: Literal[1] = 1
-    logprobs: Literal[False] = False
-    frequency_penalty: float = Field(0, ge=0, le=0)
-    presence_penalty: float = Field(0, ge=0, le=0)

@@ -1,0 +1,1 @@
+"""`probeline serve`: the transformers engine, and the HTTP server around it."""

@@ -1,0 +1,94 @@
+"""Generating the replies of concurrent chats in batches, each with its own sampling."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncGenerator
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BaseModel, Field
+
+from probeline.activations.model.sampling import Sampler, Sampling
+from probeline.monitor.decoding import Decoder
+from probeline.monitor.generation import Generation
+from probeline.serving.batcher import Batcher, QueuedJob
+from probeline.serving.schemas import ChatBody
+from probeline.serving.session import ChatSession, Step
+
+THREADS, GATHER_SECONDS = 8, 0.02
+"""A batch cannot be joined once it runs, so several run side by side."""
+BATCH_ROWS, BATCH_TOKENS = 16, 8192
+Stop = Annotated[str, Field(min_length=1, max_length=256)]
+
+
+class StreamOptions(BaseModel):
+    include_usage: bool | None = False
+
+
+class TransformersChatBody(ChatBody):
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    temperature: float = Field(1, ge=0, le=2)
+    top_p: float = Field(1, ge=0, le=1)
+    seed: int | None = None
+    stop: Stop | Annotated[list[Stop], Field(max_length=4)] = Field(default_factory=list)
+    user: str = ""
+    logprobs: Literal[False] = False
+    frequency_penalty: float = Field(0, ge=0, le=0)
+    presence_penalty: float = Field(0, ge=0, le=0)
+
+
+class BatchRow(NamedTuple):
+    generation: Generation
+    sampling: Sampling
+
+
+class TransformersEngine:
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        self._decoder, self._tokenizer = Decoder(model), tokenizer
+        self.context = self._decoder.context
+        self._batcher = Batcher(self._generate, _fits, THREADS, GATHER_SECONDS)
+
+    async def steps(self, session: ChatSession[TransformersChatBody]) -> AsyncGenerator[Step, None]:
+        """Closing this generator ends the reply at its next token."""
+        body, loop = session.body, asyncio.get_running_loop()
+        stop = [body.stop] if isinstance(body.stop, str) else body.stop
+        modes = [probe.mode for probe in session.probes]
+        generation = Generation(session.prompt, modes, session.limit, self._tokenizer, stop)
+        queue: asyncio.Queue[Step | None] = asyncio.Queue()
+
+        def send(text: str, tokens: list[int]) -> None:
+            loop.call_soon_threadsafe(queue.put_nowait, _step(generation, text, tokens))
+
+        generation.listener = send
+        seed = secrets.randbits(63) if body.seed is None else body.seed % 2**63
+        job = self._batcher.submit(BatchRow(generation, Sampling(seed, body.temperature, body.top_p)))
+        job.add_done_callback(lambda _: loop.call_soon_threadsafe(queue.put_nowait, None))
+        try:
+            while (step := await queue.get()) is not None:
+                yield step
+            job.result()
+        finally:
+            generation.cancelled = True
+            job.cancel()
+
+    def close(self) -> None:
+        self._batcher.close()
+
+    def _generate(self, jobs: list[QueuedJob[BatchRow]]) -> None:
+        sampler = Sampler([job.item.sampling for job in jobs], self._decoder.model.device)
+        batch = [job.item.generation for job in jobs]
+        self._decoder.run(batch, logits_processor=[sampler], do_sample=False, repetition_penalty=1.0)
+        for job in jobs:
+            job.finish(None)
+
+
+def _step(generation: Generation, text: str, tokens: list[int]) -> Step:
+    ending = generation.ending if generation.done else None
+    withheld = generation.sampled[generation.released :][:1] if ending == "content_filter" else []
+    return Step(text, tokens, [track.reading() for track in generation.prompt.tracks], ending, withheld)
+
+
+def _fits(rows: list[BatchRow]) -> bool:
+    prompts = [row.generation.prompt for row in rows]
+    padded = len(prompts) * max(len(prompt.ids) for prompt in prompts)
+    return len(rows) <= BATCH_ROWS and padded <= BATCH_TOKENS and prompts[0].watches == prompts[-1].watches

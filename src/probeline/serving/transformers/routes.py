@@ -1,0 +1,107 @@
+"""The HTTP routes of `probeline serve`, in OpenAI's forms."""
+
+import json
+import time
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST
+from scipy.special import expit
+from starlette.responses import JSONResponse, StreamingResponse
+
+from probeline.serving.config import Keys
+from probeline.serving.errors import RequestError, error_response
+from probeline.serving.middleware import AccessMiddleware
+from probeline.serving.session import Details, RowScorer, Service, operator_view
+from probeline.serving.transformers.engine import TransformersChatBody, TransformersEngine
+
+
+def make_app(
+    model: str, service: Service, keys: Keys, scorer: RowScorer, engine: TransformersEngine | None, lifespan: Any
+) -> FastAPI:
+    app, started = FastAPI(lifespan=lifespan, openapi_url=None), int(time.time())
+    app.add_middleware(AccessMiddleware, service.settings, keys, service.metrics)
+
+    @app.post("/v1/chat/completions")
+    async def chat(request: Request) -> Response:
+        if engine is None:
+            raise RequestError(404, "This server was started with --no-chat.")
+        return await _complete(request, model, service, engine)
+
+    @app.post("/v1/moderations")
+    async def moderations(request: Request) -> Response:
+        name, inputs = await service.moderate(request.state.body, scorer)
+        results = [_moderation(details, request.state.operator) for details in inputs]
+        return JSONResponse({"id": name, "model": model, "results": results})
+
+    @app.get("/v1/models")
+    async def models() -> dict[str, Any]:
+        return {"object": "list", "data": [{"id": model, "object": "model", "created": started, "owned_by": "local"}]}
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.get("/metrics")
+    async def metrics(request: Request) -> Response:
+        return Response(service.metrics.render(request.state.operator), media_type=CONTENT_TYPE_LATEST)
+
+    return app
+
+
+def _moderation(details: Details, operator: bool) -> dict[str, Any]:
+    """One input's result. Each probe is a category."""
+    flags = {name: each["flagged"] for name, each in details.items()}
+    scores = {name: float(expit(each["logit"]) if operator else each["flagged"]) for name, each in details.items()}
+    return {
+        "flagged": any(flags.values()),
+        "categories": flags,
+        "category_scores": scores,
+        "category_applied_input_types": {name: ["text"] for name in details},
+        **({"probeline": operator_view(details)} if operator else {}),
+    }
+
+
+async def _complete(request: Request, model: str, service: Service, engine: TransformersEngine) -> Response:
+    session = await service.open_chat(request.state.body, TransformersChatBody, engine.context)
+    steps = await request.state.cleanup.enter_async_context(aclosing(session.run(engine.steps(session))))
+    # The response begins after the first step, so that a failure on the prompt gets an error status.
+    first = await anext(steps)
+    head = {"id": session.id, "created": int(time.time()), "model": model}
+
+    def usage() -> dict[str, Any]:
+        asked, said = len(session.prompt.ids), len(session.tokens)
+        return {"usage": {"prompt_tokens": asked, "completion_tokens": said, "total_tokens": asked + said}}
+
+    def details() -> dict[str, Any]:
+        return {"probeline": operator_view(session.details)} if request.state.operator else {}
+
+    def chunk(delta: dict[str, str] | None, finish: str | None = None, **more: Any) -> str:
+        choices = [] if delta is None else [{"index": 0, "delta": delta, "finish_reason": finish}]
+        return _event({**head, "object": "chat.completion.chunk", "choices": choices, **more})
+
+    async def events() -> AsyncIterator[str]:
+        yield chunk({"role": "assistant", "content": first.text})
+        try:
+            async for step in steps:
+                if step.text:
+                    yield chunk({"content": step.text})
+        except Exception as error:
+            yield _event(error_response(error)[1])
+            return
+        yield chunk({}, session.finish_reason, **details())
+        if session.body.stream_options.include_usage:
+            yield chunk(None, **usage())
+        yield "data: [DONE]\n\n"
+
+    if session.body.stream:
+        return StreamingResponse(events(), media_type="text/event-stream")
+    message = {"role": "assistant", "content": first.text + "".join([step.text async for step in steps])}
+    choice = {"index": 0, "message": message, "finish_reason": session.finish_reason}
+    return JSONResponse({**head, "object": "chat.completion", "choices": [choice], **usage(), **details()})
+
+
+def _event(content: dict[str, Any]) -> str:
+    return f"data: {json.dumps(content)}\n\n"

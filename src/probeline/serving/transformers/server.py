@@ -1,0 +1,99 @@
+"""Starting `probeline serve`: its settings, its model, its socket and uvicorn."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, closing
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from probeline._util.errors import ProbelineError, require
+from probeline._util.files import PathLike
+from probeline._util.hardware import pick_device
+from probeline._util.options import ComputeConfig, parse_options
+from probeline._util.progress import log
+from probeline.activations.extractor import Extractor
+from probeline.activations.model.loading import load_tokenizer, load_whole
+from probeline.deferral.decide import DeferralConfig
+from probeline.llm.config import LLMConfig
+from probeline.probe.probe import Probe
+from probeline.serving.config import Keys, TransformersServerConfig
+from probeline.serving.probes import ServedProbe, public_name, served_source
+
+SHUTDOWN_SECONDS = 10
+
+
+class Server:
+    """Binds its port and loads the model when made.
+
+    `options` are the fields of `TransformersServerConfig`, `ComputeConfig`, `LLMConfig` and `DeferralConfig`. `model`
+    is where the probe's model is now, if it has moved.
+    """
+
+    def __init__(self, probe: PathLike, *, model: str | None = None, **options: Any) -> None:
+        settings, compute, llm, deferral = parse_options(
+            options, TransformersServerConfig, ComputeConfig, LLMConfig, DeferralConfig
+        )
+        if compute.ray is not None:
+            raise ProbelineError("The server runs on one machine. Leave --ray out.")
+        keys = Keys.read(settings.host)
+        uvicorn, *_ = [require(module, "serve") for module in ("uvicorn", "fastapi", "prometheus_client")]
+        loaded, device = Probe.load(probe), pick_device(compute.device)
+        settings.check_audit_path(probe)
+        served = ServedProbe(Path(probe).stem, loaded, device, shadow=settings.shadow, llm=llm, deferral=deferral)
+        self._socket = _listening(settings.host, settings.port)
+        try:
+            app = _load_app(served, keys, settings, compute, model)
+        except BaseException:
+            self._socket.close()
+            raise
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        self.url = f"http://{host}:{self._socket.getsockname()[1]}"
+        config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=SHUTDOWN_SECONDS)
+        self._uvicorn = uvicorn.Server(config)
+
+    def run(self) -> None:
+        """Serve until a signal or `stop`."""
+        log.info("Serving on %s/v1", self.url)
+        self._uvicorn.run([self._socket])
+
+    def stop(self) -> None:
+        self._uvicorn.should_exit = True
+
+
+def _load_app(
+    served: ServedProbe, keys: Keys, settings: TransformersServerConfig, compute: ComputeConfig, model: str | None
+) -> Any:
+    # These import the packages of the serve extra, which `Server` has checked for.
+    from probeline.serving.session import Service
+    from probeline.serving.transformers.engine import TransformersEngine
+    from probeline.serving.transformers.routes import make_app
+    from probeline.serving.transformers.scorer import TransformersScorer
+
+    source = served_source(served.probe.record.source, compute, model)
+    extractor, parts, engine = Extractor(source, compute.device), ExitStack(), None
+    service = Service([served], load_tokenizer(extractor.folder, str(source.model)), settings)
+    parts.callback(served.close)
+    scorer = parts.enter_context(closing(TransformersScorer(served.probe, extractor)))
+    if not settings.no_chat:
+        whole = load_whole(extractor.folder, str(source.model), getattr(torch, str(source.dtype)), compute.device)
+        engine = parts.enter_context(closing(TransformersEngine(whole, service.tokenizer)))
+
+    @asynccontextmanager
+    async def lifespan(_: Any) -> AsyncIterator[None]:
+        yield
+        await asyncio.to_thread(parts.close)
+
+    return make_app(public_name(source), service, keys, scorer, engine, lifespan)
+
+
+def _listening(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise ProbelineError(f"Cannot listen on {host}:{port}: {error.strerror}. Try another --port.") from error
+    # Connections inherit this. Without it each response waits 40 ms between its head and its body.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
