@@ -53,13 +53,13 @@ def length_corrected(probe, validation):
     def corrected(store):
         return logits(probe, store) - slope * np.log(store.lengths)
 
-    cut = fit_threshold(corrected(validation), validation.rows, None, WEIGHTS)
+    cut = fit_threshold(corrected(validation), validation.rows, WEIGHTS)[0]
     return lambda store: corrected(store) >= cut
 
 
 def long_calibration(probe, validation):
     both = validation.select([*validation.rows, *stitched(validation, 128).rows])
-    cut = fit_threshold(logits(probe, both), both.rows, None, WEIGHTS)
+    cut = fit_threshold(logits(probe, both), both.rows, WEIGHTS)[0]
     return lambda store: logits(probe, store) >= cut
 
 

@@ -86,3 +86,20 @@ def test_an_epoch_holds_each_row_once_with_the_sets_in_proportion(store):
     epoch = [next(order) for _ in range(4)]
     assert sorted(np.concatenate(epoch)) == list(range(24))
     assert all(sum(store.rows[at].label for at in batch) == 3 for batch in epoch)
+
+
+def test_deterministic_kernels_are_on_for_cuda_only_and_restored_after_an_error():
+    with loop.deterministic(CPU):
+        assert not torch.are_deterministic_algorithms_enabled()
+    with pytest.raises(KeyError), loop.deterministic(torch.device("cuda")):
+        assert torch.are_deterministic_algorithms_enabled()
+        raise KeyError
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
+@pytest.mark.parametrize("arch", ["rolling", "attention", "multimax"])
+def test_training_reads_no_uninitialised_memory_in_deterministic_mode(arch, store):
+    recipe = replace(ROBUST, epochs=2, fewest_steps=0)
+    with loop.deterministic(torch.device("cuda")):  # torch then fills new tensors with NaN, on a CPU too
+        network = trained(store, recipe, arch)
+    assert_alike(network, trained(store, recipe, arch), store)

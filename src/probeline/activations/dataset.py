@@ -91,6 +91,11 @@ def _checked(store: Store, columns: Columns, need: str) -> Dataset:
     return Dataset(store.rows, store)
 
 
+def roles_of(data: Dataset, activation: ActivationConfig) -> Sequence[str] | None:
+    """The roles that a probe trained on this data reads, or None for all. No model is opened."""
+    return activation.roles if data.store is None else data.store.source.roles
+
+
 def source_of(data: Dataset, activation: ActivationConfig, compute: ComputeConfig, pick_layer: bool = False) -> Source:
     """What to train on. A store must hold whatever `activation` names."""
     if data.store is None:

@@ -7,7 +7,7 @@ from probeline._util.options import ComputeConfig, parse_options
 from probeline.activations.dataset import open_data
 from probeline.api.options import CalibrateKwargs, Data, LabelValues
 from probeline.data import Columns
-from probeline.metrics.weighted import Weights, weights_from
+from probeline.metrics.weighted import Weights
 from probeline.probe.loading import ProbeLike, as_probe
 from probeline.probe.probe import Probe
 from probeline.training.recalibrate import recalibrate
@@ -43,7 +43,6 @@ def calibrate(
     """
     compute, columns = parse_options(options, ComputeConfig, Columns)
     probe = as_probe(probe)
-    weights = weights_from(weights, probe.record.weights)
     need: Any = "required" if max_fpr is None else "optional"
     with open_data(data, columns, need, labels) as given, mapper_for(compute.ray) as mapper:
         return recalibrate(probe, given, max_fpr, weights, compute, model, mapper)

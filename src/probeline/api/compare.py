@@ -11,7 +11,7 @@ from probeline._util.options import ComputeConfig, parse_options
 from probeline._util.outputs import PROBE, REPORT, check_outputs
 from probeline._util.progress import log
 from probeline.activations.config import ActivationConfig
-from probeline.activations.dataset import Dataset, open_data, source_of
+from probeline.activations.dataset import Dataset, open_data, roles_of, source_of
 from probeline.api.options import CompareKwargs, Data, LabelValues
 from probeline.data import Columns, prepare_splits
 from probeline.data.readers.records import path_of
@@ -57,14 +57,14 @@ def compare(
         (report, REPORT), *((path, PROBE) for path in paths.values()), inputs=[path_of(data), activation.model]
     )
     with open_data(data, columns, "required", labels) as given, mapper_for(compute.ray) as mapper:
-        rows = prepare_splits(given.rows)
+        rows = prepare_splits(given.rows, roles=roles_of(given, activation))
         if not any(row.split == "test" for row in rows):
             raise ProbelineError("compare needs rows whose split is test. Mark some, or leave the split column out.")
         plan_validation(rows, settings)
         store = given.stored(rows, source_of(given, activation, compute, settings.pick_layer), compute, mapper)
         fitted = store.select([row for row in rows if row.split != "test"])
         for name, probe in train_each(names, fitted, settings, compute.device, mapper):
-            log.info("%s: validation error %.2f%%", name, 100 * (probe.record.validation_error or 0))
+            log.info("%s: %s", name, probe.record.operating_point)
             probes[name] = probe
             if name in paths:
                 probe.save(paths[name])

@@ -9,7 +9,7 @@ from probeline._util.cluster import mapper_for
 from probeline._util.errors import ProbelineError
 from probeline._util.options import ComputeConfig, parse_options
 from probeline.activations.config import ActivationConfig
-from probeline.activations.dataset import open_data, source_of
+from probeline.activations.dataset import open_data, roles_of, source_of
 from probeline.activations.source import spread_layers
 from probeline.api.options import Data, LayersKwargs
 from probeline.data import Columns
@@ -39,7 +39,8 @@ def layers(data: Data, output: files.PathLike | None = None, **options: Unpack[L
     with open_data(data, columns, "required") as given:
         if not settings.fill_unmarked and not any(row.marks for row in given.rows):
             raise ProbelineError("No row has marks. Run mark first, or train on all tokens with --fill-unmarked.")
-        plan, source = make_plan(given.rows, settings), source_of(given, activation, compute)
+        plan = make_plan(given.rows, settings, roles_of(given, activation))
+        source = source_of(given, activation, compute)
         if given.store is None and not activation.layers:
             source = replace(source, layers=(0, *spread_layers(source)))
         if output is not None:

@@ -172,7 +172,7 @@ class _FitOptions(TypedDict, total=False):
     seeds: int | None
     pick_layer: bool
     max_fpr: float | None
-    weights: ErrorWeights | Mapping[str, float]
+    weights: ErrorWeights | Mapping[str, float] | None
     memory: float | None
 
 

@@ -5,7 +5,7 @@ from typing import Unpack
 from probeline._util.cluster import mapper_for
 from probeline._util.options import ComputeConfig, parse_options
 from probeline.activations.config import ActivationConfig
-from probeline.activations.dataset import open_data, source_of
+from probeline.activations.dataset import open_data, roles_of, source_of
 from probeline.api.options import Data, LabelValues, TrainKwargs
 from probeline.architectures import build
 from probeline.data import Columns, prepare_splits
@@ -33,7 +33,7 @@ def train(data: Data, labels: LabelValues = None, **options: Unpack[TrainKwargs]
         options, TrainConfig, ActivationConfig, ComputeConfig, Columns
     )
     with open_data(data, columns, "required", labels) as given:
-        rows = prepare_splits(given.rows)
+        rows = prepare_splits(given.rows, roles=roles_of(given, activation))
         # Whatever can be refused is refused before the long part.
         build(settings.arch, [0], 1, settings.arch_options)
         plan_validation(rows, settings)

@@ -1,11 +1,12 @@
 """Rows: reading them from files and tables, and splitting them without leaks."""
 
 from probeline.data.columns import Columns
+from probeline.data.families import fingerprint, one_per_family, seen_hashes
 from probeline.data.read import read_rows, rows_for_arrays
 from probeline.data.readers.records import Record, read_records
 from probeline.data.rows import Kind, Mark, Message, Role, Row, Split, TextRole, ToolCall
 from probeline.data.serialise import from_record, json_lines, to_record
-from probeline.data.splits import fingerprint, held_out, one_per_family, prepare_splits
+from probeline.data.splits import held_out, prepare_splits
 
 __all__ = [
     "Columns",
@@ -27,5 +28,6 @@ __all__ = [
     "read_records",
     "read_rows",
     "rows_for_arrays",
+    "seen_hashes",
     "to_record",
 ]

@@ -1,6 +1,5 @@
-"""Splits and folds that share no text and no group. A family is a set of rows that a text or a group ties together."""
+"""Splits and folds that keep each family of related rows in one part."""
 
-import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -10,27 +9,25 @@ import numpy as np
 
 from probeline._util.errors import ProbelineError, some
 from probeline._util.progress import log
+from probeline.data.contradictions import check_contradictions
+from probeline.data.families import families_of, fingerprint, has_content, hash64, recognised
 from probeline.data.rows import Row, Split
-from probeline.data.values import fold, show
+from probeline.data.values import show
 
 SHARES: dict[Split, float] = {"train": 0.6, "validation": 0.2, "test": 0.2}
 CARVED: dict[Split, float] = {"train": 0.75, "validation": 0.25}
 FITTED: tuple[Split, ...] = ("train", "validation")
 
 
-def fingerprint(row: Row) -> int:
-    """A signed 64-bit hash of the row's text, ignoring case and whitespace, or of its imported activations."""
-    return _hash(row.digest or "".join(fold(row.text).split()))
-
-
-def prepare_splits(rows: Sequence[Row], *, seed: int = 0) -> list[Row]:
+def prepare_splits(rows: Sequence[Row], *, seed: int = 0, roles: Sequence[str] | None = None) -> list[Row]:
     """The rows in order, each with a split, and with both classes in train and in validation.
 
-    A row that shares its text or group with an earlier split is left out, with a warning.
+    A row whose family also lies in an earlier split is left out, with a warning. The probe will read `roles`.
     """
     if unlabelled := [row for row in rows if row.label is None]:
         raise ProbelineError(f"Training needs a label on every row. These have none: {_ids(unlabelled)}.")
     _need_both_classes(rows, "The data")
+    check_contradictions(rows, roles)
     unsplit = [row for row in rows if row.split is None]
     if 0 < len(unsplit) < len(rows):
         raise ProbelineError(f"These rows have no split: {_ids(unsplit)}. Give one to every row or to none.")
@@ -42,7 +39,7 @@ def prepare_splits(rows: Sequence[Row], *, seed: int = 0) -> list[Row]:
     else:
         if leaked := _leaked(rows, families):
             log.warning(
-                "Left out %d rows that share a text or group with an earlier split: %s.",
+                "Left out %d rows that share a text, group or conversation with an earlier split: %s.",
                 len(leaked),
                 _ids(rows[at] for at in leaked),
             )
@@ -92,7 +89,7 @@ def fold_numbers(family: np.ndarray, labels: np.ndarray, folds: int, seed: int) 
 
 
 def held_out(rows: Sequence[Row], seen: Container[int]) -> list[Row]:
-    """The rows that count as evidence about a probe which saw the fingerprints in `seen`."""
+    """The rows that count as evidence about a probe, given its `seen` hashes."""
     has_splits = any(row.split for row in rows)
     candidates = [at for at, row in enumerate(rows) if row.split == "test" or not has_splits]
     if has_splits and not candidates:
@@ -101,39 +98,23 @@ def held_out(rows: Sequence[Row], seen: Container[int]) -> list[Row]:
         log.info("Evaluating the test split: %d of %d rows.", len(candidates), len(rows))
 
     known: set[int] = set()
+    is_seen = list(recognised(rows, seen))
     for family in families_of(rows):
-        if any(rows[at].split in FITTED or (_has_content(rows[at]) and fingerprint(rows[at]) in seen) for at in family):
+        if any(rows[at].split in FITTED or is_seen[at] for at in family):
             known.update(family)
     kept = [rows[at] for at in candidates if at not in known]
     if not kept:
         raise ProbelineError(
-            "No row is left to evaluate: all share a text or group with rows used in training. Give new rows."
+            "No row is left to evaluate: all share a text, group or conversation with rows used in training. "
+            "Give new rows."
         )
     if len(kept) < len(candidates):
         log.warning(
-            "Left out %d rows that share a text or group with training or validation rows: %s.",
+            "Left out %d rows that share a text, group or conversation with training or validation rows: %s.",
             len(candidates) - len(kept),
             _ids(rows[at] for at in candidates if at in known),
         )
     return kept
-
-
-def one_per_family(rows: Sequence[Row]) -> list[int]:
-    """The position of one row from each set that shares a text or group, in an order unrelated to the file's."""
-
-    def luck(at: int) -> int:
-        return _hash(f"pick {rows[at].key} {rows[at].id}")
-
-    return sorted((min(family, key=luck) for family in families_of(rows)), key=lambda at: _hash(rows[at].key))
-
-
-def _has_content(row: Row) -> bool:
-    return bool(row.messages or row.digest)
-
-
-def _hash(text: str) -> int:
-    digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
-    return int.from_bytes(digest, "big", signed=True)
 
 
 def _ids(rows: Iterable[Row]) -> str:
@@ -149,28 +130,8 @@ def _need_both_classes(rows: Sequence[Row], what: str) -> None:
         )
 
 
-def families_of(rows: Sequence[Row]) -> list[list[int]]:
-    """Positions of the rows that are tied, directly or through others, by a text or a group."""
-    parent = list(range(len(rows)))
-
-    def root(at: int) -> int:
-        while parent[at] != at:
-            parent[at] = parent[parent[at]]
-            at = parent[at]
-        return at
-
-    first_with: dict[int | str, int] = {}
-    for at, row in enumerate(rows):
-        for tie in (fingerprint(row) if _has_content(row) else None, row.group):
-            if tie is not None and (first := first_with.setdefault(tie, at)) != at:
-                parent[root(at)] = root(first)
-    families = defaultdict(list)
-    for at in range(len(rows)):
-        families[root(at)].append(at)
-    return list(families.values())
-
-
 def _leaked(rows: Sequence[Row], families: list[list[int]]) -> list[int]:
+    """The positions of the rows whose family also lies in an earlier split."""
     leaked = []
     for family in families:
         present = {rows[at].split for at in family}
@@ -213,8 +174,8 @@ def _deal_splits(
         # Families too big to even out later go first. The order rests on content, never on position.
         members = [rows[at] for at in family]
         big = len(family) > max(1, sum(total[row.label, row.dataset] for row in members) / len(family) / 10)
-        name = min(str(fingerprint(row) if _has_content(row) else row.group or row.id) for row in members)
-        return -len(family) if big else 0, _hash(f"{seed} {name}")
+        name = min(str(fingerprint(row) if has_content(row) else row.group or row.id) for row in members)
+        return -len(family) if big else 0, hash64(f"{seed} {name}")
 
     def strata(family: list[int]) -> dict[object, float]:
         counts: dict[object, float] = defaultdict(float)

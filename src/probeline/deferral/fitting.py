@@ -18,7 +18,7 @@ from probeline.evaluation.results import Difference, significance_of
 from probeline.llm.judge import NoVerdict
 from probeline.metrics import ErrorWeights, Interval
 from probeline.metrics.intervals import codes
-from probeline.metrics.thresholds import ROUNDING
+from probeline.metrics.thresholds import MIN_RECALL, ROUNDING, with_fallback
 
 Band = tuple[float, float]
 """`(low, high)`. An unbounded side is infinite."""
@@ -47,6 +47,9 @@ class BandEvaluator:
 
     def error(self, band: Band) -> float:
         return float(self.sorted_costs.error(*self.sorted_costs.cuts(*band)))
+
+    def recall(self, band: Band) -> float:
+        return 1 - float(self._wrong(band)[self.scores.labels == 1].mean())
 
     def figures(self, bands: list[Band], probe: Band, chosen: Band) -> list[BandResult]:
         """The probe, the judge and the chosen band are resampled. Other intervals blend those of the first two."""
@@ -103,6 +106,8 @@ def fit_cascade(
     costs = error_costs(rows, weights)
     if threshold is None:
         threshold = metrics.best_threshold(rows.logits, rows.labels, costs)[0]
+        if weights == ErrorWeights():
+            threshold = with_fallback(threshold, rows.logits, rows.labels == 1)
     terms = (-np.inf if no_verdict == "flag" else threshold), prices, config.prevalence
     validation = BandEvaluator(rows, costs, *terms)
     test = BandEvaluator(held, error_costs(held, weights), *terms) if len(held) else None
@@ -112,6 +117,9 @@ def fit_cascade(
     if validation.error(alone) <= validation.error(hull[0]) + ROUNDING and threshold not in sorted_costs.levels:
         hull[0] = alone
     chosen, why_not = _choose_band(validation, hull, config)
+    if weights == ErrorWeights() and validation.recall(chosen) < min(MIN_RECALL, validation.recall(alone)):
+        reason = "The default weights favour flagging next to nothing, and the probe's own threshold catches more"
+        chosen, why_not = alone, why_not or reason
     widths = frontier.symmetric_widths(sorted_costs, threshold).tolist()
     bands = [chosen, alone, EVERYTHING, *hull, *((threshold - width, threshold + width) for width in widths)]
     tested = test.figures(bands, alone, chosen) if test else [None] * len(bands)

@@ -11,7 +11,8 @@ from probeline._util.errors import ProbelineError
 from probeline._util.options import ComputeConfig
 from probeline._util.progress import log
 from probeline.activations.dataset import open_data
-from probeline.data import Columns, Row, fingerprint, held_out, prepare_splits
+from probeline.data import Columns, Row, fingerprint, held_out, prepare_splits, seen_hashes
+from probeline.data.families import families_of
 from probeline.deferral.results import Cascade
 from probeline.evaluation.probes import scored
 from probeline.llm.judge import Judge
@@ -49,7 +50,7 @@ def scores_table(
 def _splits(rows: Sequence[Row], seen: set[int]) -> tuple[list[Row], list[Row]]:
     """Validation and test rows. Rows that trained the probe have logits too good to fit a band on."""
     if not any(row.split == "validation" for row in rows):
-        known = seen <= {fingerprint(row) for row in rows}
+        known = seen <= set(seen_hashes(rows).tolist())
         dealt = prepare_splits(rows) if known else []
         if known and seen >= {fingerprint(row) for row in dealt if row.split != "test"}:
             rows = dealt  # the probe's own data, which splits as it did in training
@@ -61,11 +62,11 @@ def _splits(rows: Sequence[Row], seen: set[int]) -> tuple[list[Row], list[Row]]:
                 raise ProbelineError("A band needs rows marked validation, or rows new to the probe.") from error
             rows = [*(replace(row, split="validation") for row in new), *(row for row in rows if row.split == "test")]
     test = held_out(rows, seen) if any(row.split == "test" for row in rows) else []
-    trained = {tie for row in rows if row.split == "train" for tie in (fingerprint(row), row.group)} - {None}
-    marked = [row for row in rows if row.split == "validation"]
-    validation = [row for row in marked if trained.isdisjoint((fingerprint(row), row.group))]
+    trained = {at for family in families_of(rows) if any(rows[n].split == "train" for n in family) for at in family}
+    marked = [at for at, row in enumerate(rows) if row.split == "validation"]
+    validation = [rows[at] for at in marked if at not in trained]
     if leaked := len(marked) - len(validation):
-        log.warning("Left out %d validation rows that share a text or group with training rows.", leaked)
+        log.warning("Left out %d validation rows that share a text, group or conversation with training rows.", leaked)
     return validation, test
 
 
@@ -79,5 +80,5 @@ def with_probe(
     if record.promise:
         notes += ("The probe's promised false-positive rate was for its threshold, and does not hold for this band.",)
     record = replace(record, policy=Policy(chosen.low, chosen.high, result.no_verdict, question, llm), promise=None)
-    seen = np.union1d(probe.seen, np.array([fingerprint(row) for row in fitted], dtype=np.int64))
+    seen = np.union1d(probe.seen, seen_hashes(fitted))
     return replace(result, notes=notes, probe=replace(probe, record=record, seen=seen))

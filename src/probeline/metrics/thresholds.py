@@ -11,6 +11,10 @@ from probeline.metrics.weighted import weighted_error
 
 ROUNDING = 1e-12
 """Errors closer than this are equal: they differ by the order of a sum."""
+MIN_RECALL = 0.25
+"""A threshold that catches a smaller share of the positives flags next to nothing."""
+FALLBACK_FPR = 0.05
+"""The false-alarm rate that sets the threshold where the default weights would flag next to nothing."""
 
 
 def best_threshold(logits: ArrayLike, labels: ArrayLike, costs: ArrayLike) -> tuple[float, float]:
@@ -39,6 +43,15 @@ def best_threshold(logits: ArrayLike, labels: ArrayLike, costs: ArrayLike) -> tu
     return float(threshold), weighted_error(values >= threshold, positive, costs)
 
 
+def with_fallback(threshold: float, logits: np.ndarray, positive: np.ndarray) -> float:
+    """`threshold`, or if it catches less than `MIN_RECALL`, the one at `FALLBACK_FPR` where that is lower."""
+    if (logits[positive] >= threshold).mean() >= MIN_RECALL:
+        return threshold
+    negatives = logits[~positive]
+    # A threshold above all but k of n negatives flags (k + 1) / (n + 1) of new ones, on average.
+    return min(threshold, threshold_allowing(negatives, max(0, int(FALLBACK_FPR * (len(negatives) + 1)) - 1)))
+
+
 def rows_needed(max_fpr: float, confidence: float = 0.95) -> int:
     """The fewest negative rows that can support a promise of `max_fpr`."""
     for name, value in (("false-positive rate", max_fpr), ("confidence", confidence)):
@@ -53,19 +66,27 @@ def threshold_for_fpr(negative_logits: ArrayLike, max_fpr: float, confidence: fl
     It holds for any distribution of logits, if the rows are independent, are drawn like future traffic,
     and had no part in fitting or choosing the probe.
     """
+    values = finite_logits(negative_logits)
+    return threshold_allowing(values, false_alarms_allowed(values.size, max_fpr, confidence))
+
+
+def false_alarms_allowed(count: int, max_fpr: float, confidence: float = 0.95) -> int:
+    """How many of `count` independent negative rows a threshold may flag, and still promise `max_fpr`."""
     from scipy.special import bdtr
 
-    values = np.sort(finite_logits(negative_logits), axis=None)
-    count, needed = len(values), rows_needed(max_fpr, confidence)
-    if count < needed:
+    if count < (needed := rows_needed(max_fpr, confidence)):
         raise ProbelineError(
             f"Promising a false-positive rate of at most {max_fpr:g} with {100 * confidence:g}% confidence "
             f"needs {needed:,} negative calibration rows, and there are {count:,}. "
             f"Add {needed - count:,} more, or allow a higher rate."
         )
     # A threshold above all but k rows breaks the promise with probability P(Binomial(n, max_fpr) <= k).
-    allowed = int((bdtr(np.arange(1, count), count, max_fpr) <= 1 - confidence).sum())
-    return _above(values[-1 - allowed])
+    return int((bdtr(np.arange(1, count), count, max_fpr) <= 1 - confidence).sum())
+
+
+def threshold_allowing(negative_logits: ArrayLike, false_alarms: int) -> float:
+    """The lowest threshold that flags at most this many of the rows."""
+    return _above(np.sort(finite_logits(negative_logits), axis=None)[-1 - false_alarms])
 
 
 def _above(value: float) -> float:

@@ -36,7 +36,7 @@ class Probe:
     """Every seed of `record.seeds`, on the CPU."""
     scaler: Scaler
     seen: np.ndarray
-    """Fingerprints of the rows that trained or thresholded it, which never count as test evidence."""
+    """The `seen_hashes` of the rows that trained or thresholded it, which never count as test evidence."""
 
     def __str__(self) -> str:
         record = self.record
@@ -45,8 +45,13 @@ class Probe:
             f"{record.architecture} on layer {layers} of {record.source}",
             f"threshold {record.threshold:.3f}",
         ]
+        if record.operating_point:
+            facts.append(str(record.operating_point))
         if record.validation_error is not None:
-            facts.append(f"validation error {record.validation_error:.2%}")
+            facts.append(f"weighted validation error {record.validation_error:.2%}")
+        if record.peak_threshold is not None:
+            rates = f": {record.peak_operating_point}" if record.peak_operating_point else ""
+            facts.append(f"watches responses (live threshold {record.peak_threshold:.3f}{rates})")
         if promise := record.promise:
             facts.append(
                 f"false alarms at most {100 * promise.max_fpr:g}% with {promise.confidence:.0%} confidence "

@@ -10,6 +10,9 @@ from probeline.activations.source import Source
 from probeline.llm.judge import NoVerdict
 from probeline.llm.question import Question
 from probeline.metrics import ErrorWeights
+from probeline.metrics.thresholds import FALLBACK_FPR, MIN_RECALL
+
+ThresholdRule = Literal["default weights", "given weights", "fallback", "promise", "search objective"]
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,28 @@ class Promise:
 
 
 @dataclass(frozen=True, kw_only=True)
+class OperatingPoint:
+    """The rule that set a threshold, and its mistakes on the validation or calibration rows."""
+
+    rule: ThresholdRule
+    misses: int
+    positives: int
+    false_alarms: int
+    negatives: int
+
+    @property
+    def catches_little(self) -> bool:
+        return self.positives - self.misses < MIN_RECALL * self.positives
+
+    def __str__(self) -> str:
+        counts = ("misses", self.misses, self.positives), ("false alarms", self.false_alarms, self.negatives)
+        text = ", ".join(f"{name} {count / of:.1%} ({count:,} of {of:,})" for name, count, of in counts if of)
+        if self.rule == "fallback":
+            return f"{text}, set at {FALLBACK_FPR:.0%} false alarms as the default weights would flag next to nothing"
+        return f"{text}, so it flags next to nothing" if self.catches_little else text
+
+
+@dataclass(frozen=True, kw_only=True)
 class ProbeRecord:
     format: Literal["probeline-probe"] = "probeline-probe"
     version: Literal[1] = 1
@@ -70,6 +95,9 @@ class ProbeRecord:
     """A row is flagged when its logit is at or above this."""
     peak_threshold: FiniteFloat | None = None
     """Set if the probe was trained on responses: the threshold for the running logit's peak over a response."""
+    operating_point: OperatingPoint | None = None
+    peak_operating_point: OperatingPoint | None = None
+    """The same for `peak_threshold`."""
     promise: Promise | None = None
     policy: Policy | None = None
     weights: ErrorWeights = field(default_factory=ErrorWeights)

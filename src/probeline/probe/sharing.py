@@ -88,6 +88,9 @@ def _facts(record: ProbeRecord) -> dict[str, object]:
         "roles read": ", ".join(source.roles or ["all"]),
         "architecture": ", ".join([record.architecture, *(f"{key} {value}" for key, value in record.options.items())]),
         "flags a logit from": f"{record.threshold:.4f}",
+        "on the rows that set the threshold": record.operating_point,
+        "a live monitor reads": "prompts" if record.peak_threshold is None else "prompts and responses",
+        "live, on the same rows": record.peak_operating_point,
         "weighted error on validation rows": None if error is None else f"{error:.2%}",
         "error weights": ", ".join(f"{name} {value:g}" for name, value in vars(weights).items()),
         "false alarms": promise

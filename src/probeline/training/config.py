@@ -24,14 +24,15 @@ class TrainConfig:
     recipe_options: dict[str, float] | None = None
     """Changes to the recipe, as in --recipe-options.epochs 8."""
     seed: int = 0
-    """The same seed gives the same probe."""
+    """The same seed gives the same probe. It does not change the split."""
     seeds: int | None = None
     """How many initialisations to train. Default: the recipe's."""
     pick_layer: bool = False
     """Choose the best of the layers on validation rows, instead of reading them side by side."""
     max_fpr: float | None = None
     """Promise this false-positive rate, with 95% confidence, instead of minimising the weighted error."""
-    weights: ErrorWeights = ErrorWeights()  # noqa: RUF009
+    weights: ErrorWeights | None = None
+    """What each mistake costs. Default: 50, 2 and 5, or 5% false alarms if those would flag next to nothing."""
     memory: float | None = None
     """Gigabytes of activations to hold in memory. More are streamed from disk. Default: what fits."""
 

@@ -13,15 +13,15 @@ from probeline._util.jobs import Mapper
 from probeline._util.progress import log
 from probeline.activations.store.store import Store
 from probeline.architectures import build
-from probeline.data import Row, fingerprint
+from probeline.data import Row, seen_hashes
 from probeline.probe.probe import Probe
 from probeline.probe.record import ProbeRecord, SeedResult
-from probeline.training import thresholds
+from probeline.training import promise, thresholds
 from probeline.training.config import TrainConfig
+from probeline.training.loop import deterministic
 from probeline.training.recipes import recipe_for
 from probeline.training.seeds import SeedSweep
 from probeline.training.stitching import stitched
-from probeline.training.thresholds import peak_logits, response_rows
 from probeline.training.tokenset import fit_scaler
 
 
@@ -31,20 +31,21 @@ def plan_validation(rows: Sequence[Row], settings: TrainConfig) -> tuple[list[Ro
     if settings.max_fpr is None:
         return validation, []
     if settings.pick_layer or recipe.seeds > recipe.members:
-        return thresholds.split_validation(validation, settings.max_fpr)
-    return validation, thresholds.calibration_rows(validation, settings.max_fpr)
+        return promise.split_validation(validation, settings.max_fpr)
+    return validation, promise.calibration_rows(validation, settings.max_fpr)
 
 
 def fit(store: Store, settings: TrainConfig, device: str | None = None, mapper: Mapper = map) -> Probe:
     """Train on the train split, then select seeds and set the threshold on the validation split."""
     selection, calibration = plan_validation(store.rows, settings)
+    thresholds.announce_mode([row for row in store.rows if row.split != "test"], store)
     by_layer = _auroc_by_layer(store, selection, settings, device, mapper) if settings.pick_layer else {}
     if by_layer:
         store = store.select(layers=[max(by_layer, key=by_layer.__getitem__)])
     probe = _train_seeds(store, selection, settings, device, mapper)
     if by_layer:
         probe = _with_record(probe, training={**probe.record.training, "auroc_by_layer": by_layer})
-    return _set_thresholds(probe, store, selection, calibration, settings, device)
+    return _set_thresholds(probe, store, calibration, settings, device)
 
 
 def swap(probe: Probe, aggregation: str, store: Store, settings: TrainConfig, device: str | None = None) -> Probe:
@@ -55,26 +56,23 @@ def swap(probe: Probe, aggregation: str, store: Store, settings: TrainConfig, de
     probe = _with_record(replace(probe, network=network.eval().requires_grad_(False)), architecture=name)
     store, (selection, calibration) = store.select(layers=record.source.layers), plan_validation(store.rows, settings)
     probe = _select_seeds(probe, [each.seed for each in record.seeds], store, selection, settings, device)
-    return _set_thresholds(probe, store, selection, calibration, settings, device)
+    return _set_thresholds(probe, store, calibration, settings, device)
 
 
 def _set_thresholds(
-    probe: Probe, store: Store, selection: list[Row], calibration: list[Row], settings: TrainConfig, device: str | None
+    probe: Probe, store: Store, calibration: list[Row], settings: TrainConfig, device: str | None
 ) -> Probe:
-    """Set the threshold for `max_fpr`, if given, and for a probe of responses the threshold of a live monitor."""
-    labels, costs = thresholds.labels_of(selection), thresholds.costs_of(selection, settings.weights)
-    if settings.max_fpr is not None:
-        logits = _logits(probe, store, calibration, device).mean(1)
-        threshold, promise = thresholds.promised_threshold(logits, settings.max_fpr)
-        error = metrics.weighted_error(_logits(probe, store, selection, device).mean(1) >= threshold, labels, costs)
-        probe = _with_record(probe, threshold=threshold, promise=promise, validation_error=error)
-    if len({row.label for row in response_rows(selection + calibration, store)}) < 2:
-        return probe
-    rows = calibration or selection
-    highest = peak_logits(probe, store.select(rows), pick_device(device))
-    return _with_record(
-        probe, peak_threshold=thresholds.fit_threshold(highest, rows, settings.max_fpr, settings.weights)
+    """Set the threshold on the validation rows, and for a probe of responses that of a live monitor."""
+    rows = [row for row in store.rows if row.split == "validation"]
+    logits, peaks = _logits(probe, store, rows, device).mean(1), None
+    if thresholds.mostly_responses([row for row in store.rows if row.split != "test"], store):
+        with deterministic(pick_device(device)):
+            peaks = thresholds.peak_logits(probe, store.select(rows), pick_device(device))
+    record = thresholds.with_thresholds(
+        probe.record, rows, logits, peaks, settings.weights, settings.max_fpr, calibration
     )
+    thresholds.warn_of_low_recall(record)
+    return replace(probe, record=record)
 
 
 def _auroc_by_layer(
@@ -103,7 +101,6 @@ def _train_seeds(
         architecture=settings.arch,
         options=network.options,
         threshold=0.0,
-        weights=settings.weights,
         seeds=(),
         members=(),
         training={
@@ -115,16 +112,17 @@ def _train_seeds(
             "validation_rows": len(selection),
         },
     )
-    seen = np.unique(np.array([fingerprint(row) for row in store.rows if row.split != "test"], np.int64))
+    seen = seen_hashes(row for row in store.rows if row.split != "test")
     return _select_seeds(Probe(record, network, scaler, seen), seeds, store, selection, settings, device)
 
 
 def _select_seeds(
     probe: Probe, seeds: list[int], store: Store, selection: list[Row], settings: TrainConfig, device: str | None
 ) -> Probe:
-    """Select the seeds of the ensemble, and set the threshold with the lowest weighted error."""
+    """Select the seeds of the ensemble by their weighted error."""
     logits = _logits(probe, store, selection, device, every_seed=True)
-    labels, costs = thresholds.labels_of(selection), thresholds.costs_of(selection, settings.weights)
+    labels = thresholds.labels_of(selection)
+    costs = thresholds.costs_of(selection, settings.weights or metrics.ErrorWeights())
     results = [
         SeedResult(seed, *metrics.best_threshold(each, labels, costs))
         for seed, each in zip(seeds, logits.T, strict=True)
@@ -133,8 +131,7 @@ def _select_seeds(
     losses = costs @ np.logaddexp(0, np.where(labels[:, None], -logits, logits))
     ranked = sorted(range(len(seeds)), key=lambda at: (round(results[at].validation_error, 12), losses[at]))
     members = tuple(sorted(ranked[: recipe_for(settings).members]))
-    threshold, error = metrics.best_threshold(logits[:, members].mean(1), labels, costs)
-    return _with_record(probe, seeds=tuple(results), members=members, threshold=threshold, validation_error=error)
+    return _with_record(probe, seeds=tuple(results), members=members)
 
 
 def _with_record(probe: Probe, **changes: Any) -> Probe:
@@ -142,4 +139,5 @@ def _with_record(probe: Probe, **changes: Any) -> Probe:
 
 
 def _logits(probe: Probe, store: Store, rows: list[Row], device: str | None, every_seed: bool = False) -> np.ndarray:
-    return probe.seed_logits(store.select(rows).stream(), rows, pick_device(device), every_seed=every_seed)
+    with deterministic(pick_device(device)):
+        return probe.seed_logits(store.select(rows).stream(), rows, pick_device(device), every_seed=every_seed)

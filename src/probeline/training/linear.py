@@ -5,6 +5,7 @@ import torch
 
 from probeline.activations.store.store import Store
 from probeline.architectures import Architecture
+from probeline.data.splits import family_numbers
 from probeline.nn import Scaler
 
 STRENGTHS = (1e-3, 1e-2, 1e-1, 1.0, 10.0, 100.0, 1000.0)
@@ -26,7 +27,7 @@ def solve_linear(network: Architecture, scaler: Scaler, train: Store) -> None:
     centre, spread = means.mean(0), means.std(0)
     spread[spread < 1e-6] = 1
     x, y = (means - centre) / spread, np.array([row.label for row in train.rows])
-    groups = [row.group or row.key for row in train.rows]
+    groups = family_numbers(train.rows)
 
     folds = min(FOLDS, len(set(groups)), *np.bincount(y))
     cuts = list(StratifiedGroupKFold(folds).split(x, y, groups)) if folds > 1 else []

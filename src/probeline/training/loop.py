@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple, TypeVar
@@ -110,6 +111,23 @@ class Dropout:
 
     def __call__(self, x: Tensor, offset: int) -> Tensor:
         return x.mul_(self._mask[offset : offset + x.numel()].view_as(x)) if self._rate else x
+
+
+@contextmanager
+def deterministic(device: torch.device) -> Iterator[None]:
+    """Use torch's deterministic kernels on CUDA, where `index_add` and the gradient of `gather` add in any order.
+
+    An operation that has no such kernel, as in a user's architecture, warns and does not fail.
+    """
+    if device.type != "cuda" or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False, warn_only=warn_only)
 
 
 def train_network(

@@ -14,7 +14,7 @@ from probeline.architectures import Architecture, build
 from probeline.nn import Scaler
 from probeline.training.config import MOST_SEEDS, TrainConfig
 from probeline.training.linear import solve_linear
-from probeline.training.loop import count_steps, train_network
+from probeline.training.loop import count_steps, deterministic, train_network
 from probeline.training.recipes import Recipe
 from probeline.training.tokenset import TokenSet
 
@@ -41,7 +41,8 @@ class SeedSweep:
 
     def fit(self, seeds: Sequence[int]) -> Architecture:
         network = self.network(seeds).to(self.tokens.device)
-        train_network(network, self.tokens, self.recipe, seeds[0], self.advance)
+        with deterministic(self.tokens.device):
+            train_network(network, self.tokens, self.recipe, seeds[0], self.advance)
         return network.cpu()
 
     def run(self, mapper: Mapper = map) -> tuple[list[int], Architecture]:

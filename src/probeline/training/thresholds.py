@@ -1,19 +1,20 @@
-"""Thresholds from labelled rows: the lowest weighted error, or a promise on false alarms."""
+"""Setting a probe's thresholds: by the lowest weighted error, or by a promise on false alarms."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from probeline import metrics
-from probeline._util.errors import ProbelineError
+from probeline._util.progress import log
 from probeline.activations.store.store import Store
 from probeline.activations.tokens import MESSAGE
-from probeline.data import Row, one_per_family
+from probeline.data import Row
+from probeline.metrics.thresholds import FALLBACK_FPR, with_fallback
 from probeline.probe.probe import Probe
-from probeline.probe.record import Promise
-
-CONFIDENCE = 0.95
+from probeline.probe.record import OperatingPoint, ProbeRecord, Promise, ThresholdRule
+from probeline.training.promise import CONFIDENCE, promised_threshold
 
 
 def labels_of(rows: Sequence[Row]) -> np.ndarray:
@@ -24,52 +25,110 @@ def costs_of(rows: Sequence[Row], weights: metrics.ErrorWeights) -> np.ndarray:
     return metrics.row_costs([row.kind for row in rows], [row.dataset for row in rows], weights)
 
 
-def calibration_rows(rows: Sequence[Row], max_fpr: float) -> list[Row]:
-    """One negative row from each family, because the bound on false alarms needs independent rows."""
-    negatives = [row for row in rows if not row.label]
-    chosen = [negatives[at] for at in one_per_family(negatives)]
-    if len(chosen) < (needed := metrics.rows_needed(max_fpr, CONFIDENCE)):
-        raise ProbelineError(
-            f"--max-fpr {max_fpr:g} with {CONFIDENCE:.0%} confidence needs {needed:,} negative calibration rows, "
-            f"no two of one group or text, and there are {len(chosen):,}. Add {needed - len(chosen):,} more, "
-            "or allow a higher rate."
-        )
-    return chosen
-
-
-def promised_threshold(logits: np.ndarray, max_fpr: float) -> tuple[float, Promise]:
-    return metrics.threshold_for_fpr(logits, max_fpr, CONFIDENCE), Promise(max_fpr, CONFIDENCE, len(logits))
-
-
 def fit_threshold(
-    values: np.ndarray, rows: Sequence[Row], max_fpr: float | None, weights: metrics.ErrorWeights
-) -> float:
-    """The threshold for `values`, one for each row. With `max_fpr`, the rows come from `calibration_rows`."""
-    if max_fpr is not None:
-        return promised_threshold(values, max_fpr)[0]
-    return metrics.best_threshold(values, labels_of(rows), costs_of(rows, weights))[0]
+    values: np.ndarray, rows: Sequence[Row], weights: metrics.ErrorWeights | None
+) -> tuple[float, ThresholdRule]:
+    """The threshold with the lowest weighted error, for one value of each row, and the rule that set it.
+
+    `weights` of None are the defaults. If those flag next to nothing, the threshold drops to `FALLBACK_FPR`.
+    """
+    positive = labels_of(rows) == 1
+    threshold, _ = metrics.best_threshold(values, positive, costs_of(rows, weights or metrics.ErrorWeights()))
+    if weights is not None:
+        return threshold, "given weights"
+    lowered = with_fallback(threshold, values, positive)
+    return lowered, "fallback" if lowered < threshold else "default weights"
 
 
-def split_validation(validation: Sequence[Row], max_fpr: float) -> tuple[list[Row], list[Row]]:
-    """Split validation rows into those that select a seed or layer and those that calibrate the chosen one."""
-    candidates = calibration_rows(validation, max_fpr)
-    needed = metrics.rows_needed(max_fpr, CONFIDENCE)
-    calibration = candidates[: max(needed, len(candidates) * 3 // 4)]
-    ties = {tie for row in calibration for tie in (row.key, row.group) if tie is not None}
-    selection = [row for row in validation if row.key not in ties and row.group not in ties]
-    if len({row.label for row in selection}) < 2:
-        raise ProbelineError(
-            f"--max-fpr {max_fpr:g} takes {needed:,} negative validation rows, which leaves too few to choose "
-            "a seed or layer. Add validation rows, or train one seed on one layer."
-        )
-    return selection, calibration
+def with_thresholds(
+    record: ProbeRecord,
+    rows: Sequence[Row],
+    logits: np.ndarray,
+    peaks: np.ndarray | None,
+    weights: metrics.ErrorWeights | None,
+    max_fpr: float | None = None,
+    calibration: Sequence[Row] = (),
+) -> ProbeRecord:
+    """The record with its thresholds set, and with their misses and false alarms on `rows`.
+
+    `peaks` are the `peak_logits` of a probe of responses. `calibration` holds those of `rows` that back `max_fpr`.
+    """
+    position = {row.key: at for at, row in enumerate(rows)}
+
+    def fitted(values: np.ndarray) -> tuple[float, OperatingPoint]:
+        if max_fpr is None:
+            threshold, rule = fit_threshold(values, rows, weights)
+        else:
+            negatives = values[[position[row.key] for row in calibration]]
+            threshold, rule = promised_threshold(negatives, calibration, max_fpr), "promise"
+        return threshold, operating_point(values >= threshold, rows, rule)
+
+    threshold, point = fitted(logits.astype(float))
+    peak_threshold, peak_point = (None, None) if peaks is None else fitted(peaks)
+    used, error = weights or metrics.ErrorWeights(), None
+    if {row.label for row in rows} == {0, 1}:
+        error = metrics.weighted_error(logits >= threshold, labels_of(rows), costs_of(rows, used))
+    return replace(
+        record,
+        threshold=threshold,
+        operating_point=point,
+        peak_threshold=peak_threshold,
+        peak_operating_point=peak_point,
+        promise=None if max_fpr is None else Promise(max_fpr, CONFIDENCE, len(calibration)),
+        weights=used,
+        validation_error=error,
+    )
 
 
-def response_rows(rows: Sequence[Row], store: Store) -> list[Row]:
-    """The rows that end in a response which the store holds."""
+def operating_point(flagged: np.ndarray, rows: Sequence[Row], rule: ThresholdRule) -> OperatingPoint:
+    """Rows without a label count as negatives."""
+    positive = labels_of(rows) == 1
+    return OperatingPoint(
+        rule=rule,
+        misses=int((~flagged[positive]).sum()),
+        positives=int(positive.sum()),
+        false_alarms=int(flagged[~positive].sum()),
+        negatives=int((~positive).sum()),
+    )
+
+
+def warn_of_low_recall(record: ProbeRecord) -> None:
+    """Say if a threshold is the fallback, or catches next to nothing."""
+    for name, point in (("threshold", record.operating_point), ("live threshold", record.peak_operating_point)):
+        if point is None:
+            continue
+        if point.rule == "fallback":
+            log.warning(
+                "The default weights favour flagging next to nothing on these rows, so the %s is set at %.0f%% false "
+                "alarms. It catches %d of %d positives. Choose another trade-off with --max-fpr or --weights.",
+                *(name, 100 * FALLBACK_FPR, point.positives - point.misses, point.positives),
+            )
+        elif point.catches_little:
+            remedy = "Allow a higher --max-fpr" if point.rule == "promise" else "Raise --weights.positive"
+            log.warning(
+                "The %s flags next to nothing: it catches %d of %d positives. %s, or train a better probe.",
+                *(name, point.positives - point.misses, point.positives, remedy),
+            )
+
+
+def count_responses(rows: Sequence[Row], store: Store) -> int:
+    """How many of the rows end in a response that the store holds."""
     if "assistant" not in (store.source.roles or ["assistant"]):
-        return []
-    return [row for row in rows if row.messages and row.messages[-1].role == "assistant"]
+        return 0
+    return sum(bool(row.messages) and row.messages[-1].role == "assistant" for row in rows)
+
+
+def mostly_responses(rows: Sequence[Row], store: Store) -> bool:
+    """Whether these rows make a probe of responses, which a live monitor also runs on generated tokens."""
+    return 2 * count_responses(rows, store) >= len(rows)
+
+
+def announce_mode(rows: Sequence[Row], store: Store) -> None:
+    """Say whether these rows make a probe of prompts or of responses, if any of them ends in a response."""
+    if count := count_responses(rows, store):
+        mode = "responses: a live monitor reads prompts and generated tokens"
+        mode = mode if mostly_responses(rows, store) else "prompts: a live monitor reads no generated token"
+        log.info("%d of %d rows end in a response, so this is a probe of %s.", count, len(rows), mode)
 
 
 def peak_logits(probe: Probe, store: Store, device: torch.device) -> np.ndarray:

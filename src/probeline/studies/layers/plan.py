@@ -10,7 +10,9 @@ import numpy as np
 from probeline._util.errors import ProbelineError
 from probeline._util.progress import log
 from probeline.data import Row, prepare_splits
-from probeline.data.splits import SHARES, families_of, family_numbers, fold_numbers
+from probeline.data.contradictions import check_contradictions
+from probeline.data.families import families_of
+from probeline.data.splits import SHARES, family_numbers, fold_numbers
 from probeline.studies.layers.config import FEWEST_FOLDS, LayersConfig
 
 FEW_GROUPS, USUAL_FOLDS = 200, 5
@@ -58,14 +60,15 @@ class Plan:
         return "{:,} train, {:,} validation and {:,} test groups".format(*counts)
 
 
-def make_plan(rows: Sequence[Row], settings: LayersConfig) -> Plan:
+def make_plan(rows: Sequence[Row], settings: LayersConfig, roles: Sequence[str] | None = None) -> Plan:
     has_test = any(row.split == "test" for row in rows)
     if settings.folds and has_test:
         log.info("Cross-validating without the test rows, which choose nothing.")
         rows = [row for row in rows if row.split != "test"]
     if settings.folds or (not has_test and (rows[0].split or len(families_of(rows)) < FEW_GROUPS)):
+        check_contradictions(rows, roles)
         return _nested(rows, settings.folds, settings.seed)
-    rows = prepare_splits(rows, seed=settings.seed)
+    rows = prepare_splits(rows, seed=settings.seed, roles=roles)
     if len({row.label for row in rows if row.split == "test"}) < 2:
         raise ProbelineError("The test split needs both classes. Add test rows, or cross-validate with --folds 5.")
     part = np.array([list(SHARES).index(row.split or "train") for row in rows])

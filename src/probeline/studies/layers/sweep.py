@@ -12,7 +12,7 @@ from probeline._util.errors import ProbelineError, some
 from probeline._util.progress import log, progress
 from probeline.activations.store.store import Store
 from probeline.architectures import Architecture, build
-from probeline.data import Row, fingerprint
+from probeline.data import Row, seen_hashes
 from probeline.nn import Scaler
 from probeline.probe.probe import CPU, Probe
 from probeline.probe.record import ProbeRecord, SeedResult
@@ -23,7 +23,7 @@ from probeline.studies.layers.logistic import LogisticFit, fit_logistic
 from probeline.studies.layers.plan import HeldOutPart, Plan
 from probeline.studies.layers.results import Layers, MethodScores, token_and_response_scores
 from probeline.training import thresholds
-from probeline.training.thresholds import peak_logits, response_rows
+from probeline.training.thresholds import peak_logits
 
 ARCHITECTURE = "token-vote"
 HEADROOM = 2.0**-16
@@ -143,10 +143,10 @@ def _layer_probe(corpus: Corpus, layer: int, fitted: LogisticFit, settings: Laye
             "train_rows": int(plan.trains_on[0, plan.part].sum()),
         },
     )
-    seen = np.unique(np.array([fingerprint(row) for row in used], np.int64))
+    seen = seen_hashes(used)
     probe = Probe(record, _network(fitted, 0, scaler), scaler, seen)
 
-    live = len({row.label for row in response_rows(used, store)}) == 2
+    live = thresholds.mostly_responses(used, store)
     rows: list[Row] = []
     logits: list[float] = []
     highest: list[float] = []
@@ -156,12 +156,9 @@ def _layer_probe(corpus: Corpus, layer: int, fitted: LogisticFit, settings: Laye
         rows += held.rows
         logits += unseen.seed_logits(held.stream(), held.rows)[:, 0].tolist()
         highest += peak_logits(unseen, held, CPU).tolist() if live else []
-    costs = thresholds.costs_of(rows, record.weights)
-    threshold, error = metrics.best_threshold(logits, thresholds.labels_of(rows), costs)
-    peak = thresholds.fit_threshold(np.array(highest), rows, None, record.weights) if live else None
-    seeds = (SeedResult(settings.seed, threshold, error),)
-    record = replace(record, threshold=threshold, peak_threshold=peak, validation_error=error, seeds=seeds)
-    return replace(probe, record=record)
+    record = thresholds.with_thresholds(record, rows, np.array(logits), np.array(highest) if live else None, None)
+    seeds = (SeedResult(settings.seed, record.threshold, record.validation_error or 0.0),)
+    return replace(probe, record=replace(record, seeds=seeds))
 
 
 def _network(fitted: LogisticFit, model: int, scaler: Scaler) -> Architecture:

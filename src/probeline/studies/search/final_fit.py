@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from probeline._util import files
 from probeline._util.errors import ProbelineError
 from probeline._util.options import parse_record
 from probeline._util.progress import log
 from probeline.activations.store.store import Store
 from probeline.architectures import evolved
-from probeline.data import fingerprint
+from probeline.data import seen_hashes
+from probeline.metrics import ErrorWeights
 from probeline.probe.record import ProbeRecord
 from probeline.studies.search.evaluator import Evaluator
 from probeline.studies.search.jobs import FinalFitJob
@@ -31,8 +30,8 @@ def finish(candidates: Sequence[Candidate], evaluator: Evaluator, test: Store, p
     log.info("Fitting the winner and the starting points in full.")
     store, settings = evaluator.store, evaluator.settings
     test = test.select(in_hash_order(test.rows)[0])
-    training = TrainConfig(seed=settings.seed, weights=settings.weights)
-    seen = np.unique(np.array([fingerprint(row) for row in store.rows], np.int64))
+    training = TrainConfig(seed=settings.seed, weights=None if settings.weights == ErrorWeights() else settings.weights)
+    seen = seen_hashes(store.rows)
     jobs = []
     for candidate in {each.number: each for each in candidates[: None if len(test) else 1]}.values():
         job = FinalFitJob(candidate, training, store, test, evaluator.device, settings, seen)

@@ -23,6 +23,7 @@ from probeline.training.fitting import fit
 from probeline.training.recipes import recipe_for
 from probeline.training.seeds import SeedSweep
 from probeline.training.stitching import stitched
+from probeline.training.thresholds import operating_point
 
 LENGTHS = (1, 23, 2, 300, 11)
 PIECES = (1, 1, 1, 9, 130, 158)
@@ -149,5 +150,7 @@ class FinalFitJob(CandidateJob):
             objective, found = Objective(store.rows, store.lengths, self.search_config), logits(store)
             threshold = objective.threshold(found)
             error = weighted_error(found >= threshold, objective.labels, objective.costs)
-            probe = replace(probe, record=replace(probe.record, threshold=threshold, validation_error=error))
+            point = operating_point(found >= threshold, store.rows, "search objective")
+            record = replace(probe.record, threshold=threshold, validation_error=error, operating_point=point)
+            probe = replace(probe, record=record)
         return {"logits": logits(self.scored)[:, None].tolist(), "probe": base64.b64encode(probe.to_bytes()).decode()}

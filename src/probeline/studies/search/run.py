@@ -10,7 +10,7 @@ from probeline._util.cluster import mapper_for
 from probeline._util.options import ComputeConfig
 from probeline._util.progress import log
 from probeline.activations.config import ActivationConfig
-from probeline.activations.dataset import Dataset, source_of
+from probeline.activations.dataset import Dataset, roles_of, source_of
 from probeline.data import prepare_splits
 from probeline.data.splits import validation_thirds
 from probeline.llm.client import Client
@@ -39,7 +39,7 @@ def run_search(
 ) -> Search:
     """Start or resume the search in `output`. It evolves code with `writer`, and without one uses Optuna."""
     with ExitStack() as stack:
-        rows = prepare_splits(given.rows)
+        rows = prepare_splits(given.rows, roles=roles_of(given, activation))
         validation_thirds(rows, settings.seed)  # Whatever can be refused is refused before the long part.
         source = source_of(given, activation, compute)
         same = {name: value for name, value in asdict(settings).items() if name != "trials"}
