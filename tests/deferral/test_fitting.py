@@ -16,7 +16,7 @@ VALIDATION = ROWS[:600]
 
 @pytest.fixture(autouse=True)
 def few_draws(monkeypatch):
-    monkeypatch.setattr("probeline.metrics.bootstrap.DRAWS", 200)
+    monkeypatch.setattr("probeline.metrics.intervals.DRAWS", 200)
 
 
 def bands(result):

@@ -13,11 +13,10 @@ from probeline.api.options import CascadeKwargs, Data
 from probeline.data import Columns, Row
 from probeline.data.readers.records import path_of
 from probeline.deferral.config import CascadeConfig
-from probeline.deferral.costs import Prices
 from probeline.deferral.decide import DeferralConfig
 from probeline.deferral.fitting import fit_cascade
 from probeline.deferral.results import Cascade
-from probeline.deferral.scores import read_scores
+from probeline.deferral.scores import Prices, read_scores
 from probeline.llm.client import Client
 from probeline.llm.config import LLMConfig
 from probeline.llm.judge import Judge

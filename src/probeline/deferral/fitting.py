@@ -9,10 +9,9 @@ from probeline import metrics
 from probeline._util.errors import ProbelineError
 from probeline.deferral import frontier
 from probeline.deferral.config import CascadeConfig
-from probeline.deferral.costs import PER_ROWS, Prices, traffic_shares
 from probeline.deferral.frontier import SortedCosts
 from probeline.deferral.results import BandResult, Cascade, FrontierPoint
-from probeline.deferral.scores import NO_VERDICT, ScoresTable
+from probeline.deferral.scores import NO_VERDICT, PER_ROWS, Prices, ScoresTable, traffic_shares
 from probeline.evaluation.ground_truth import FEW_GROUPS, KINDS
 from probeline.evaluation.results import Difference, significance_of
 from probeline.llm.judge import NoVerdict

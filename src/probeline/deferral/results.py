@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from probeline.deferral.costs import Unit
+from probeline.deferral.scores import Unit
 from probeline.evaluation.formatting import ABSENT, decimal, percent, percents, text_table, wrap
 from probeline.evaluation.results import Difference, as_json
 from probeline.llm.judge import NoVerdict

@@ -1,7 +1,7 @@
-"""A scores table: each row's label, logit and judge's verdict, as arrays."""
+"""A scores table as arrays: each row's label, logit and judge's verdict, and what judging it costs."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -11,9 +11,14 @@ from probeline.data.labels import DECIMAL_COMMA
 from probeline.data.readers.columnar import ColumnarTable, MissingColumns
 from probeline.data.readers.records import path_of
 from probeline.data.values import fold, show
+from probeline.deferral.config import CascadeConfig
 from probeline.evaluation.ground_truth import KINDS
+from probeline.llm.config import LLMConfig
 
 NO_VERDICT = -1
+PER_ROWS = 1000
+"""Costs are stated for this many rows of expected traffic, and not of the labelled mix of kinds."""
+Unit = Literal["calls", "price", "FLOPs"]
 NEEDED = ("split", "label", "logit", "judge")
 COUNTS = ("tokens", "input_tokens", "output_tokens")
 OPTIONAL = ("id", "dataset", "kind", "group", *COUNTS)
@@ -82,3 +87,46 @@ def _verdict(value: str) -> int:
     if (word := DECIMAL_COMMA.sub("", fold(value))) not in VERDICTS:
         raise ProbelineError(f"the judge's verdict is {show(value)}. Use 0, 1, or nothing for no verdict")
     return VERDICTS[word]
+
+
+def traffic_shares(scores: ScoresTable, prevalence: float) -> np.ndarray | None:
+    """The share of traffic that each row stands for. None if the rows lack a kind that the traffic has."""
+    shares = np.zeros(len(scores))
+    for kind, share in (("benign", 1 - prevalence), ("positive", prevalence)):
+        if (rows := scores.kinds == KINDS.index(kind)).any():
+            shares[rows] = share / rows.sum()
+        elif share:
+            return None
+    return shares
+
+
+@dataclass(frozen=True)
+class Prices:
+    unit: Unit
+    call: float = 0
+    input_token: float = 0
+    output_token: float = 0
+    probe_token: float = 0
+
+    @classmethod
+    def of(cls, config: CascadeConfig, llm: LLMConfig, probe_parameters: int = 0) -> "Prices":
+        """The probe pays for its own weights alone: it reads activations that the model computes anyway."""
+        priced = llm.cost(0, 0) is not None or config.call_price is not None
+        if (size := config.judge_parameters) is not None:
+            if priced:
+                raise ProbelineError("Count cost either by prices or by --judge-parameters, not both.")
+            return cls("FLOPs", 0, 2 * size, 2 * size, 2 * probe_parameters)
+        if priced:
+            return cls("price", config.call_price or 0, llm.cost(1, 0) or 0, llm.cost(0, 1) or 0)
+        if config.max_cost is not None:
+            raise ProbelineError("--max-cost needs --input-price, --call-price or --judge-parameters.")
+        return cls("calls", 1)
+
+    def judge_costs(self, scores: ScoresTable) -> np.ndarray:
+        """What the judge costs on each row."""
+        if (self.input_token or self.output_token) and not scores.input_tokens.any():
+            raise ProbelineError(
+                "These rows have no input_tokens, so tokens cannot be priced. Add the judge's input_tokens and "
+                "output_tokens to the table, or use --call-price."
+            )
+        return self.call + self.input_token * scores.input_tokens + self.output_token * scores.output_tokens

@@ -198,7 +198,7 @@ class _Logprobs(BaseModel):
     content: list[_TokenLogprob] | None = None
 
 
-class _Part(BaseModel):
+class _ContentPart(BaseModel):
     type: str = "text"
     text: str | None = None
     refusal: str | None = None
@@ -206,14 +206,14 @@ class _Part(BaseModel):
 
 
 class _Message(BaseModel):
-    content: str | list[str | _Part] | None = None
+    content: str | list[str | _ContentPart] | None = None
     refusal: str | None = None
 
     @property
-    def parts(self) -> list[_Part]:
+    def parts(self) -> list[_ContentPart]:
         listed = self.content if isinstance(self.content, list) else [self.content or ""]
-        parts = [_Part(text=each) if isinstance(each, str) else each for each in listed]
-        return [*parts, _Part(refusal=self.refusal)]
+        parts = [_ContentPart(text=each) if isinstance(each, str) else each for each in listed]
+        return [*parts, _ContentPart(refusal=self.refusal)]
 
 
 class _Choice(BaseModel):

@@ -1,7 +1,13 @@
 """Statistics on logits and labels, in NumPy. A row is flagged when its logit is at or above the threshold."""
 
-from probeline.metrics.bootstrap import group_intervals
-from probeline.metrics.intervals import Interval, cascade_interval, judge_interval, rate_interval, wilson
+from probeline.metrics.intervals import (
+    Interval,
+    cascade_interval,
+    group_intervals,
+    judge_interval,
+    rate_interval,
+    wilson,
+)
 from probeline.metrics.ranking import auroc, auroc_gain, auroc_interval, recall_at_fpr, roc_curve
 from probeline.metrics.reliability import Calibration, calibration
 from probeline.metrics.seeds import SeedSummary, best_of_k, probe_interval, seed_summary

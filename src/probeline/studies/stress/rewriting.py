@@ -110,16 +110,16 @@ class RewriteModels:
 
 
 def rewrite_models(
-    settings: RewriteConfig, llm: LLMConfig, judging: JudgeConfig, saved: Question | None
+    settings: RewriteConfig, llm: LLMConfig, judge_config: JudgeConfig, saved: Question | None
 ) -> RewriteModels:
-    """`saved` is the question in the probe's cascade policy, which the rater asks unless `judging` gives another."""
-    by_concept = any(each is not None for each in (judging.prompt, judging.concept, saved))
+    """`saved` is the question of the probe's policy, which the rater asks unless `judge_config` gives another."""
+    by_concept = any(each is not None for each in (judge_config.prompt, judge_config.concept, saved))
     if not (by_concept or settings.responder):
         raise ProbelineError(
             'The rater must know what a positive is. Give --concept "ONE LINE" or --prompt FILE, '
             "or name a --responder whose answers it can compare."
         )
-    question = judging.question(saved or Question(COMPARISON))
+    question = judge_config.question(saved or Question(COMPARISON))
     prompt = read_text(settings.rewriter_prompt, "rewriter's prompt") if settings.rewriter_prompt else PARAPHRASE
 
     @cache
