@@ -6,6 +6,7 @@ import probeline
 from probeline import ProbelineError
 from probeline.data import Message, Row
 from probeline.training.promise import calibration_rows, promised_threshold, split_validation
+from probeline.training.thresholds import with_thresholds
 
 
 def grouped(sizes, label=0):
@@ -76,3 +77,11 @@ def test_the_rows_that_calibrate_are_whole_families_that_select_nothing():
     selection, calibration = split_validation(grouped([3] * 70) + grouped([1] * 10, label=1), 0.05)
     assert len(calibration) == 3 * 59
     assert not {row.group for row in selection} & {row.group for row in calibration}
+
+
+def test_the_live_threshold_counts_repeats():
+    record = probeline.train(*vectors(50, 0), arch="linear").record
+    numbers = np.array([*range(700), *[699] * 300])
+    rows = [Row(at, (Message("user", f"Text {number}"),)) for at, number in enumerate(numbers)]
+    record = with_thresholds(record, rows, -numbers, numbers.astype(float), None, 0.01, rows)
+    assert record.peak_threshold > 699 and record.peak_operating_point.false_alarms == 0
