@@ -208,7 +208,6 @@ def test_a_forward_pass_that_the_loop_did_not_make_is_refused(tiny_model, model)
     [
         ({}, "boat " * 300, "Row 0: it has .* tokens, and 256 fit"),
         ({"window": 32}, ["boat", "boat " * 40], "Row 1: .* the probe reads 32"),
-        ({"roles": ("tool",)}, "boat", "no text from tool"),
         ({}, CHATS[1][:3], "ends in the assistant's turn"),
         ({}, torch.tensor([[1, 2]]), "Token ids"),
         ({}, [[1, 2]], "not a message"),
@@ -245,3 +244,12 @@ def test_weights_changed_since_loading_are_refused(tiny_model, tiny_probe):
     tuned.model.layers[1].mlp.up_proj.weight.data += 0.001
     with pytest.raises(ProbelineError, match=r"other values in model.layers.1.mlp.up_proj"):
         Monitor(tuned, tiny_probe)
+
+
+@pytest.mark.parametrize("peak", [None, -NEVER])
+def test_a_conversation_with_nothing_to_read_is_answered_and_not_flagged(tiny_model, model, peak):
+    monitor = Monitor(model, random_probe(tiny_model, threshold=-NEVER, peak=peak, roles=("tool",)))
+    with_tool = [*CHATS[0], {"role": "tool", "content": "the moon"}]
+    first, later = monitor.generate([CHATS[0], with_tool], max_new_tokens=3, **saying([270], [270]))
+    assert (first.flagged, first.tokens, first.verdicts[0].nothing_to_read) == (False, [270] * 3, True)
+    assert (later.flagged, later.tokens, later.verdicts[0].nothing_to_read) == (True, [], False)

@@ -173,3 +173,19 @@ def test_the_command_serves_until_it_is_interrupted(tiny_probe):
         finally:
             process.terminate()
         assert "Traceback" not in process.stderr.read()
+
+
+def test_nothing_to_read_is_not_flagged_and_the_log_says_so(tiny_model, tmp_path):
+    random_probe(tiny_model, threshold=-NEVER, roles=("tool",)).save(tmp_path / "p")
+    with running(tmp_path / "p", audit=tmp_path / "log") as server:
+        assert [said(server.client, BOAT, stream)[1] for stream in (False, True)] == ["length"] * 2
+        [result] = server.operator.moderations.create(input=BOAT).results
+        assert (result.flagged, result.category_scores.p) == (False, 0)
+        messages = [{"role": "user", "content": BOAT}, {"role": "tool", "content": "moon"}]
+        later = server.client.chat.completions.create(model="any", messages=messages)
+        assert later.choices[0].finish_reason == "content_filter"
+    found = [
+        (each["flagged"], each["logit"] is None, "nothing to read" in each["reason"])
+        for each in lines(tmp_path / "log")
+    ]
+    assert found == [(False, True, True)] * 3 + [(True, False, False)]

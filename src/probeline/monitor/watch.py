@@ -27,7 +27,7 @@ class Verdict:
     """One probe's scores for one sequence so far."""
 
     prompt_logit: float | None = None
-    """None if the probe reads no role of the prompt."""
+    """None if the prompt has no text from the probe's roles."""
     peak: float | None = None
     """The highest running logit from the end of the prompt on."""
     alarm: int | None = None
@@ -36,6 +36,11 @@ class Verdict:
     @property
     def flagged(self) -> bool:
         return self.alarm is not None
+
+    @property
+    def nothing_to_read(self) -> bool:
+        """The sequence has had no text from the probe's roles, so it has no score and is not flagged."""
+        return self.peak is None
 
 
 @dataclass(eq=False)
@@ -90,8 +95,6 @@ class Watch:
         read, roles, length = prompt.read, self.source.roles, len(prompt.table)
         if roles is not None:
             read = read[np.isin(prompt.table[read, ROLE], [ROLES.index(role) for role in roles])]
-            if not len(read) and not self.reads_response:
-                raise ProbelineError(f"it has no text from {' or '.join(roles)}, which is all that the probe reads")
         if length > (self.source.window or length):
             raise ProbelineError(f"it has {length:,} tokens, and the probe reads {self.source.window:,}. Shorten it")
         return Track(length, read, Verdict())

@@ -20,6 +20,8 @@ from probeline.monitor.release import ProbeMode
 from probeline.monitor.watch import Watch
 from probeline.probe.probe import Probe
 
+NOTHING_TO_READ = Decision(False, "probe", "nothing to read: there is no text from the probe's roles")
+
 
 class ServedProbe:
     """Nothing in it changes once it is made, so a request can keep using it after the server has replaced it."""
@@ -45,13 +47,16 @@ class ServedProbe:
         )
         self._pool = ThreadPoolExecutor(llm.concurrency)
 
-    def decide(self, logit: float, messages: Sequence[Message]) -> asyncio.Future[Decision]:
-        """The probe decides at once. Inside the cascade's band the judge decides, on another thread."""
+    def decide(self, logit: float | None, messages: Sequence[Message]) -> asyncio.Future[Decision]:
+        """The probe decides at once. Inside the cascade's band the judge decides, on another thread.
+
+        `logit` is None if the conversation has no text from the probe's roles.
+        """
         loop = asyncio.get_running_loop()
-        if self._policy is not None and self._policy.settles(logit) is None:
+        if logit is not None and self._policy is not None and self._policy.settles(logit) is None:
             return loop.run_in_executor(self._pool, self._decide, logit, messages)
         settled = loop.create_future()
-        settled.set_result(self._decide(logit, messages))
+        settled.set_result(NOTHING_TO_READ if logit is None else self._decide(logit, messages))
         return settled
 
     def close(self) -> None:

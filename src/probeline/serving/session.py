@@ -26,7 +26,7 @@ from probeline.serving.audit import AuditLog
 from probeline.serving.config import ServerConfig
 from probeline.serving.errors import RequestError
 from probeline.serving.metrics import Metrics
-from probeline.serving.probes import ServedProbe
+from probeline.serving.probes import NOTHING_TO_READ, ServedProbe
 from probeline.serving.schemas import ChatBody, ModerationBody
 
 B = TypeVar("B", bound=ChatBody)
@@ -52,8 +52,8 @@ class Step:
 
 
 class RowScorer(Protocol):
-    async def logits(self, row: Row, probes: Sequence[ServedProbe]) -> Sequence[float]:
-        """Each probe's logit for a whole conversation, equal to that of `score`. Nothing is generated."""
+    async def logits(self, row: Row, probes: Sequence[ServedProbe]) -> Sequence[float | None]:
+        """Each probe's logit for a whole conversation, equal to that of `score`, or None if it has nothing to read."""
 
 
 class Service:
@@ -86,9 +86,6 @@ class Service:
     async def moderate(self, raw: bytearray, scorer: RowScorer) -> tuple[str, list[Details]]:
         """Validate, score, decide and record a moderation. Returns its id, and the details of each input."""
         probes, name = self.probes, f"modr-{uuid.uuid4().hex}"
-        for probe in probes:
-            if (roles := probe.watch.source.roles) and "user" not in roles:
-                raise RequestError(400, f"An input is a user's message, and this probe reads only {', '.join(roles)}.")
         rows = ModerationBody.read(raw).rows(name)
         tasks = [asyncio.create_task(self._decide_row("moderations", row, probes, scorer)) for row in rows]
         try:
@@ -161,7 +158,6 @@ class ChatSession(Generic[B]):
         """Start each probe's decision on the prompt, and wait for those that are not in shadow."""
         for probe, reading in zip(self.probes, readings, strict=True):
             if probe.decides_on_prompt:
-                assert reading.prompt_logit is not None
                 self._prompt_decisions[probe] = probe.decide(reading.prompt_logit, self.prompt.row.messages)
         blocking = [decision for probe, decision in self._prompt_decisions.items() if not probe.mode.shadow]
         return any(decision.flagged for decision in await asyncio.gather(*blocking))
@@ -169,6 +165,8 @@ class ChatSession(Generic[B]):
     def _final_decision(self, probe: ServedProbe, reading: Reading) -> Decision:
         if reading.failed:
             return Decision(True, "fallback", "the activations were not finite")
+        if reading.peak is None:
+            return NOTHING_TO_READ
         if not probe.decides_on_prompt:
             side = "stayed below" if reading.alarm is None else "reached"
             return Decision(reading.alarm is not None, "probe", f"the running score {side} the peak threshold")

@@ -54,7 +54,10 @@ def make_app(
 def _moderation(details: Details, operator: bool) -> dict[str, Any]:
     """One input's result. Each probe is a category."""
     flags = {name: each["flagged"] for name, each in details.items()}
-    scores = {name: float(expit(each["logit"]) if operator else each["flagged"]) for name, each in details.items()}
+    scores = {
+        name: float(expit(each["logit"]) if operator and each["logit"] is not None else each["flagged"])
+        for name, each in details.items()
+    }
     return {
         "flagged": any(flags.values()),
         "categories": flags,

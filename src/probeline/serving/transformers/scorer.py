@@ -25,7 +25,10 @@ class TransformersScorer:
         self._extractor, self._parts = extractor, probe.parts(extractor.model.device)
         self._short, self._long = (Batcher(self._work, _fit, 1, GATHER_SECONDS) for _ in range(2))
 
-    async def logits(self, row: Row, probes: Sequence[ServedProbe]) -> list[float]:
+    async def logits(self, row: Row, probes: Sequence[ServedProbe]) -> list[float | None]:
+        roles = self._extractor.source.roles
+        if roles and not any(message.role in roles for message in row.messages):
+            return [None]
         return [await asyncio.wrap_future((self._long if len(row.text) > LONG_TEXT else self._short).submit(row))]
 
     def close(self) -> None:
