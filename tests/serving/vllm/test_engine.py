@@ -16,6 +16,7 @@ import numpy as np
 import openai
 import pytest
 import safetensors.torch
+import torch
 
 import probeline
 from probeline.llm.question import Question
@@ -346,3 +347,23 @@ def test_responses_end_when_the_client_leaves(responses, wanted):
     eventually(lambda: name in responses.audit.read_text())
     assert responses.decision(name)["finish_reason"] is None
     eventually(lambda: not responses.engine_metric("num_requests_running"))
+
+
+def test_layer_0_survives_a_norm_that_works_in_place():
+    """The CPU engine's norm makes a copy, so `add_` stands in for CUDA's."""
+    from vllm.model_executor.models.interfaces import EagleModelMixin
+
+    from probeline.serving.vllm.worker import copy_embeddings
+
+    class Model(torch.nn.Module, EagleModelMixin):
+        aux_hidden_state_layers = (0,)
+
+    def tapped(model):
+        embeddings = torch.ones(2)
+        [kept] = model._maybe_add_hidden_state([], 0, embeddings, None)
+        embeddings.add_(1)
+        return kept.tolist()
+
+    plain, patched = Model(), Model()
+    copy_embeddings(patched)
+    assert (tapped(plain), tapped(patched)) == ([2, 2], [1, 1])

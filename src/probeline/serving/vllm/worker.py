@@ -1,9 +1,11 @@
 """vLLM's worker, with the probe beside the model. Only verdicts leave it."""
 
+from types import MethodType
 from typing import Any
 
 import numpy as np
 import torch
+from vllm.model_executor.models.interfaces import EagleModelMixin
 from vllm.platforms import current_platform
 from vllm.v1.kv_cache_interface import FullAttentionSpec
 
@@ -31,6 +33,7 @@ class ProbeWorker(Worker):
         self._watch.threshold = float(given["threshold"])
         # The compiled graph gives these layers as further outputs, as it does for a speculative drafter.
         self.model_runner.get_model().set_aux_hidden_state_layers(probe.record.source.layers)
+        copy_embeddings(self.model_runner.get_model())
         self.model_runner.use_aux_hidden_state_outputs = True
         self._sample = self._watch.token_scores(torch.zeros(1, probe.record.width, dtype=self.model_config.dtype))
         self._tracks: dict[str, Track] = {}
@@ -95,3 +98,19 @@ class ProbeWorker(Worker):
             or len(request.output_token_ids) > request.sampling_params.max_tokens
             or request.num_tokens >= self.model_config.max_model_len
         )
+
+
+def copy_embeddings(model: torch.nn.Module) -> None:
+    """Make the model give a copy of layer 0 as its auxiliary output.
+
+    vLLM gives the embeddings themselves. They become the first block's residual, which CUDA's fused norm overwrites.
+    """
+    for module in model.modules():
+        if isinstance(module, EagleModelMixin):
+            module._maybe_add_hidden_state = MethodType(_add_hidden_state, module)
+
+
+def _add_hidden_state(self: Any, outputs: list[Any], layer: int, hidden: Any, residual: Any) -> list[Any]:
+    if layer in self.aux_hidden_state_layers:
+        outputs.append(hidden.clone() if residual is None else hidden + residual)
+    return outputs
