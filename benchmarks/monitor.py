@@ -7,6 +7,7 @@ generation take turns token by token, on one thread each, and each is charged it
 import copy
 import http.client
 import json
+import select
 import statistics
 import threading
 import time
@@ -136,9 +137,22 @@ def state_bytes(probe, tokens):
     return track.read.nbytes + sum(each.untyped_storage().nbytes() for each in track.state)
 
 
+@contextmanager
+def serving(probe):
+    """The address of a server of moderations."""
+    with TemporaryDirectory() as folder, ThreadPoolExecutor(1) as pool:
+        probe.save(Path(folder, "health.probe"))
+        server = Server(Path(folder, "health.probe"), port=0, no_chat=True)
+        pool.submit(server.run)
+        try:
+            yield server.url.removeprefix("http://")
+        finally:
+            server.stop()
+
+
 def moderations(probe, texts):
     def client(own):
-        with closing(http.client.HTTPConnection(server.url.removeprefix("http://"))) as link:
+        with closing(http.client.HTTPConnection(address)) as link:
             for text in own:
                 link.request("POST", "/v1/moderations", json.dumps({"input": text}))
                 assert "results" in json.load(link.getresponse())
@@ -148,19 +162,39 @@ def moderations(probe, texts):
         work()
         return len(texts) / (time.perf_counter() - start)
 
-    with TemporaryDirectory() as folder, ThreadPoolExecutor(CLIENTS + 1) as pool:
-        probe.save(Path(folder, "health.probe"))
-        server = Server(Path(folder, "health.probe"), port=0, no_chat=True)
-        pool.submit(server.run)
-        try:
-            shares = [texts[at::CLIENTS] for at in range(CLIENTS)]
-            works = partial(probeline.score, probe, texts), lambda: list(pool.map(client, shares))
-            rates = [[rate(work) for work in works] for _ in range(ROUNDS + 1)][1:]
-        finally:
-            server.stop()
+    with serving(probe) as address, ThreadPoolExecutor(CLIENTS) as pool:
+        shares = [texts[at::CLIENTS] for at in range(CLIENTS)]
+        works = partial(probeline.score, probe, texts), lambda: list(pool.map(client, shares))
+        rates = [[rate(work) for work in works] for _ in range(ROUNDS + 1)][1:]
     change = statistics.median(served / scored for scored, served in rates) - 1
     shown = (f"{each:.0f} rows/s" for each in np.median(rates, 0))
     return f"`score` against moderations, {CLIENTS} clients", *shown, f"{change:+.0%}", "within 20%"
+
+
+def short_beside_large(probe, texts):
+    """The longest wait of a short moderation while one near the size limit runs. The large one is then abandoned."""
+    prose = " ".join(texts) * 200
+    cases = {
+        "60 texts of 16,000": [prose[at : at + 16_000] for at in range(60)],
+        "one text of 960,000": prose[:960_000],
+    }
+
+    def seconds(text):
+        start = time.perf_counter()
+        with closing(http.client.HTTPConnection(address)) as link:
+            link.request("POST", "/v1/moderations", json.dumps({"input": text}))
+            assert "results" in json.load(link.getresponse())
+        time.sleep(0.2)
+        return time.perf_counter() - start - 0.2
+
+    for name, large in cases.items():
+        with serving(probe) as address, closing(http.client.HTTPConnection(address)) as link:
+            alone = [seconds(text) for text in texts[:6]][1:]
+            link.request("POST", "/v1/moderations", json.dumps({"input": large}))
+            beside = [seconds(text) for text in texts[:20]]
+            assert not select.select([link.sock], [], [], 0)[0], "The large moderation ended too soon."
+        waits = (f"{max(each):.2f} s" for each in (alone, beside))
+        yield f"a short moderation, alone against beside {name} characters", *waits, "", "under 1 s"
 
 
 def main():
@@ -168,7 +202,7 @@ def main():
     probe = probeline.train([row for row in rows if row["split"] != "test"][::5], model=MODEL)
     # Rows that training left in the cache would spare `score` the model.
     texts = [f"{row['text']} Thanks." for row in rows[:ROWS]]
-    served = moderations(probe, texts)
+    served = [moderations(probe, texts), *short_beside_large(probe, texts)]
     small, large = state_bytes(probe, 1000), state_bytes(probe, 1_000_000)
     state = "state, 1,000 against 1,000,000 tokens", f"{small:,} B", f"{large:,} B", f"{large / small - 1:+.0%}", "0%"
     torch.set_num_threads(1)
@@ -177,7 +211,7 @@ def main():
         ["---"] * 5,
         *generation(probe, texts),
         state,
-        served,
+        *served,
     ]
     print("\n".join(f"| {' | '.join(line)} |" for line in lines))
 

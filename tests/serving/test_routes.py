@@ -11,9 +11,9 @@ import openai
 import pytest
 
 import probeline
+from probeline.activations.extractor import Extractor
 from probeline.monitor.generation import Generation
 from probeline.serving.batcher import QueuedJob
-from probeline.serving.transformers.scorer import TransformersScorer
 from tests.monitor.live import NEVER, changed, load, offline, random_probe
 from tests.serving.running import BOAT, ZEBRA, Running, ask, eventually, running, said
 from tests.tiny import toy_rows, toy_text
@@ -92,8 +92,8 @@ def test_each_decision_is_counted_and_logged_without_text(served, log):
 
 
 def test_64_clients_get_their_own_answers_and_leave_nothing_behind(served, tiny_probe, monkeypatch):
-    rng, batches, work = random.Random(0), [], TransformersScorer._pieces
-    monkeypatch.setattr(TransformersScorer, "_pieces", lambda self, *args: batches.append(1) or work(self, *args))
+    rng, batches, work = random.Random(0), [], Extractor.pieces
+    monkeypatch.setattr(Extractor, "pieces", lambda self, *args: batches.append(1) or work(self, *args))
     texts = [toy_text(rng, at % 4 == 0) for at in range(64)]
     alone = [said(served.client, text, temperature=1, seed=at) for at, text in enumerate(texts)]
 

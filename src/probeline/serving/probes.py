@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,6 +18,7 @@ from probeline.llm.config import LLMConfig
 from probeline.monitor.release import ProbeMode
 from probeline.monitor.watch import Watch
 from probeline.probe.probe import Probe
+from probeline.serving.batcher import Batcher, QueuedJob
 
 NOTHING_TO_READ = Decision(False, "probe", "nothing to read: there is no text from the probe's roles")
 
@@ -45,22 +45,26 @@ class ServedProbe:
         self._decide = partial(
             decide, policy=record.policy, judge=judge, threshold=record.threshold, no_verdict=deferral.no_verdict
         )
-        self._pool = ThreadPoolExecutor(llm.concurrency)
+        self._deferred = Batcher(self._ask_judge, threads=llm.concurrency if record.policy else 0)
 
-    def decide(self, logit: float | None, messages: Sequence[Message]) -> asyncio.Future[Decision]:
+    def decide(self, logit: float | None, messages: Sequence[Message], request: str) -> asyncio.Future[Decision]:
         """The probe decides at once. Inside the cascade's band the judge decides, on another thread.
 
-        `logit` is None if the conversation has no text from the probe's roles.
+        `logit` is None if the conversation has no text from the probe's roles. Each `request` gets its turn at the
+        judge, however many rows another has deferred.
         """
-        loop = asyncio.get_running_loop()
         if logit is not None and self._policy is not None and self._policy.settles(logit) is None:
-            return loop.run_in_executor(self._pool, self._decide, logit, messages)
-        settled = loop.create_future()
+            return asyncio.wrap_future(self._deferred.submit((logit, messages), request))
+        settled = asyncio.get_running_loop().create_future()
         settled.set_result(NOTHING_TO_READ if logit is None else self._decide(logit, messages))
         return settled
 
     def close(self) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        self._deferred.close(wait=False)
+
+    def _ask_judge(self, jobs: list[QueuedJob[tuple[float, Sequence[Message]]]]) -> None:
+        for job in jobs:
+            job.finish(self._decide(*job.item))
 
 
 def served_source(trained: Source, compute: ComputeConfig, model: str | None) -> Source:

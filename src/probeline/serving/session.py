@@ -9,8 +9,10 @@ An engine makes one `Service`, calls `open_chat` or `moderate` from its routes, 
 
 import asyncio
 import uuid
+from bisect import bisect_left
 from collections import deque
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Protocol, TypeVar
@@ -29,10 +31,13 @@ from probeline.serving.metrics import Metrics
 from probeline.serving.probes import NOTHING_TO_READ, ServedProbe
 from probeline.serving.schemas import ChatBody, ModerationBody
 
+T = TypeVar("T")
 B = TypeVar("B", bound=ChatBody)
 Details = dict[str, dict[str, Any]]
 """For each probe's name, its scores and its decision. Only the operator may see them."""
 CHATS_KEPT = 10_000
+BODY_SIZES = (1 << 14, 1 << 17)
+"""Bodies up to each of these sizes in bytes, and larger ones, are parsed and tokenised on a thread of their own."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +57,11 @@ class Step:
 
 
 class RowScorer(Protocol):
-    async def logits(self, row: Row, probes: Sequence[ServedProbe]) -> Sequence[float | None]:
-        """Each probe's logit for a whole conversation, equal to that of `score`, or None if it has nothing to read."""
+    async def logits(self, row: Row, probes: Sequence[ServedProbe], request: str) -> Sequence[float | None]:
+        """Each probe's logit for a whole conversation, equal to that of `score`, or None if it has nothing to read.
+
+        Rows of one `request` must not keep those of another waiting.
+        """
 
 
 class Service:
@@ -66,6 +74,7 @@ class Service:
         promise, rate = probes[0].probe.record.promise, settings.expected_flag_rate
         self.metrics = Metrics(promise.max_fpr if promise and rate is None else rate)
         self.recent_chats: deque[tuple[str, Details]] = deque(maxlen=CHATS_KEPT)
+        self._parsers = [ThreadPoolExecutor(1) for _ in range(len(BODY_SIZES) + 1)]
 
     async def open_chat(self, raw: bytearray, schema: type[B], context: int | None) -> "ChatSession[B]":
         """Validate and admit a chat, or raise `RequestError`. `schema` names the parameters that the engine takes."""
@@ -81,22 +90,39 @@ class Service:
                 raise RequestError(400, f"messages: {cause}.") from error
             return ChatSession(self, probes, name, body, prompt)
 
-        return await asyncio.to_thread(admitted)
+        return await self._off_the_loop(admitted, len(raw))
 
     async def moderate(self, raw: bytearray, scorer: RowScorer) -> tuple[str, list[Details]]:
         """Validate, score, decide and record a moderation. Returns its id, and the details of each input."""
         probes, name = self.probes, f"modr-{uuid.uuid4().hex}"
-        rows = ModerationBody.read(raw).rows(name)
-        tasks = [asyncio.create_task(self._decide_row("moderations", row, probes, scorer)) for row in rows]
+        rows = await self._off_the_loop(lambda: ModerationBody.read(raw).rows(name), len(raw))
+        tasks = [asyncio.create_task(self._decide_row("moderations", name, row, probes, scorer)) for row in rows]
         try:
             return name, await asyncio.gather(*tasks)
         finally:
             for task in tasks:
                 task.cancel()
 
-    async def _decide_row(self, route: str, row: Row, probes: Sequence[ServedProbe], scorer: RowScorer) -> Details:
-        scored = list(zip(probes, await scorer.logits(row, probes), strict=True))
-        decisions = await asyncio.gather(*(probe.decide(logit, row.messages) for probe, logit in scored))
+    async def _off_the_loop(self, parse: Callable[[], T], size: int) -> T:
+        """A small body never waits for a large one, and only one large body is in memory as tokens at a time."""
+
+        def attempt() -> T | RequestError:
+            try:
+                return parse()
+            except RequestError as error:
+                # The traceback holds the refused tokens, and a future would keep them until a garbage collection.
+                return RequestError(error.status, str(error))
+
+        parsed = await asyncio.wrap_future(self._parsers[bisect_left(BODY_SIZES, size)].submit(attempt))
+        if isinstance(parsed, RequestError):
+            raise RequestError(parsed.status, str(parsed))
+        return parsed
+
+    async def _decide_row(
+        self, route: str, request: str, row: Row, probes: Sequence[ServedProbe], scorer: RowScorer
+    ) -> Details:
+        scored = list(zip(probes, await scorer.logits(row, probes, request), strict=True))
+        decisions = await asyncio.gather(*(probe.decide(logit, row.messages, request) for probe, logit in scored))
         return {
             probe.name: self.record(route, str(row.id), logit, decision, row.messages)
             for (probe, logit), decision in zip(scored, decisions, strict=True)
@@ -158,7 +184,7 @@ class ChatSession(Generic[B]):
         """Start each probe's decision on the prompt, and wait for those that are not in shadow."""
         for probe, reading in zip(self.probes, readings, strict=True):
             if probe.decides_on_prompt:
-                self._prompt_decisions[probe] = probe.decide(reading.prompt_logit, self.prompt.row.messages)
+                self._prompt_decisions[probe] = probe.decide(reading.prompt_logit, self.prompt.row.messages, self.id)
         blocking = [decision for probe, decision in self._prompt_decisions.items() if not probe.mode.shadow]
         return any(decision.flagged for decision in await asyncio.gather(*blocking))
 

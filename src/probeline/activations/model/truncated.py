@@ -1,5 +1,6 @@
 """A model cut after its deepest wanted layer, run on token ids for its residual stream."""
 
+import copy
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -61,6 +62,13 @@ class TruncatedModel:
         if self._looks_ahead():
             raise ProbelineError(f"In {source.model} tokens see later ones. probeline reads decoder-only models.")
         self.packs = self._packs_exactly()
+
+    def replica(self) -> "TruncatedModel":
+        """The same weights in other modules, so that another thread can run a pass without waiting for this one's."""
+        held = [value for module in self._decoder.modules() for value in vars(module).values()]
+        shared = [*self._decoder.parameters(), *self._decoder.buffers(), *held]
+        memo: dict[int, Any] = {id(each): each for each in shared if isinstance(each, Tensor)}
+        return copy.deepcopy(self, memo | {id(self._lock): threading.Lock()})
 
     def run(self, windows: Sequence[Window]) -> Iterator[tuple[int, Tensor]]:
         """Yield each window's index and `[layers, kept tokens, width]`, in whatever order is fastest."""

@@ -2,7 +2,9 @@
 
 import asyncio
 import secrets
+import threading
 from collections.abc import AsyncGenerator
+from contextlib import ExitStack
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
@@ -17,6 +19,8 @@ from probeline.serving.session import ChatSession, Step
 THREADS, GATHER_SECONDS = 8, 0.02
 """A batch cannot be joined once it runs, so several run side by side."""
 BATCH_ROWS, BATCH_TOKENS = 16, 8192
+LONG_PROMPT = 1024
+"""Prompts of more tokens have threads of their own, so that short ones never wait for them."""
 Stop = Annotated[str, Field(min_length=1, max_length=256)]
 
 
@@ -46,7 +50,8 @@ class TransformersEngine:
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self._decoder, self._tokenizer = Decoder(model), tokenizer
         self.context = self._decoder.context
-        self._batcher = Batcher(self._generate, _fits, THREADS, GATHER_SECONDS)
+        self._short, self._long = (Batcher(self._generate, _fits, THREADS, GATHER_SECONDS) for _ in range(2))
+        self._long_prefill = threading.Lock()
 
     async def steps(self, session: ChatSession[TransformersChatBody]) -> AsyncGenerator[Step, None]:
         """Closing this generator ends the reply at its next token."""
@@ -61,7 +66,8 @@ class TransformersEngine:
 
         generation.listener = send
         seed = secrets.randbits(63) if body.seed is None else body.seed % 2**63
-        job = self._batcher.submit(BatchRow(generation, Sampling(seed, body.temperature, body.top_p)))
+        batcher = self._long if len(session.prompt.ids) > LONG_PROMPT else self._short
+        job = batcher.submit(BatchRow(generation, Sampling(seed, body.temperature, body.top_p)), session.id)
         job.add_done_callback(lambda _: loop.call_soon_threadsafe(queue.put_nowait, None))
         try:
             while (step := await queue.get()) is not None:
@@ -72,12 +78,23 @@ class TransformersEngine:
             job.cancel()
 
     def close(self) -> None:
-        self._batcher.close()
+        self._short.close()
+        self._long.close()
 
     def _generate(self, jobs: list[QueuedJob[BatchRow]]) -> None:
         sampler = Sampler([job.item.sampling for job in jobs], self._decoder.model.device)
         batch = [job.item.generation for job in jobs]
-        self._decoder.run(batch, logits_processor=[sampler], do_sample=False, repetition_penalty=1.0)
+        with ExitStack() as prefill:
+
+            def sample(ids: Any, logits: Any) -> Any:
+                prefill.close()
+                return sampler(ids, logits)
+
+            if len(batch[0].prompt.ids) > LONG_PROMPT:
+                # Long prompts are read one batch at a time. Together they would leave other work almost no CPU.
+                prefill.enter_context(self._long_prefill)
+            if not all(job.cancelled() for job in jobs):
+                self._decoder.run(batch, logits_processor=[sample], do_sample=False, repetition_penalty=1.0)
         for job in jobs:
             job.finish(None)
 
