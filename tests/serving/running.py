@@ -16,8 +16,8 @@ KEYS = {"PROBELINE_CLIENT_KEY": "client", "PROBELINE_OPERATOR_KEY": "operator"}
 
 
 class Running:
-    def __init__(self, url):
-        self.url = url
+    def __init__(self, url, stop=None):
+        self.url, self.stop = url, stop
         self.client = openai.OpenAI(base_url=f"{url}/v1", api_key="client", max_retries=0, timeout=300)
         self.operator = self.client.with_options(api_key="operator")
 
@@ -35,7 +35,7 @@ def running(probe, keys=KEYS, **options):
         server = Server(probe, port=0, dtype="float32", **options)
     thread = threading.Thread(target=server.run)
     thread.start()
-    served = Running(server.url)
+    served = Running(server.url, server.stop)
     try:
         yield served
     finally:

@@ -185,3 +185,31 @@ def test_if_the_probe_or_the_log_fails_so_does_the_chat(tiny_model, tmp_path, mo
         (tmp_path / "log").mkdir()
         with pytest.raises(openai.InternalServerError):
             ask(server.client, BOAT)
+
+
+def test_a_shutdown_lets_requests_finish(tiny_probe, stalled):
+    go, chats = stalled
+    with running(tiny_probe, drain_seconds=300) as server, ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(said, server.client, BOAT, True, max_tokens=200)
+        eventually(lambda: chats)
+        server.stop()
+        with pytest.raises((ConnectionError, http.client.HTTPException)):
+            eventually(lambda: not status(server, "/health"))
+        go.set()
+        assert reply.result()[1] == "length"
+
+
+def test_requests_that_outlast_a_shutdown_end_in_errors_of_the_api(tiny_probe, stalled, monkeypatch, capfd, tmp_path):
+    (go, chats), windows, run = stalled, [], TruncatedModel.run
+    monkeypatch.setattr(TruncatedModel, "run", lambda *args: (windows.append(1), go.wait(60)) and run(*args))
+    with running(tiny_probe, drain_seconds=0, audit=tmp_path / "log") as server, ThreadPoolExecutor(1) as pool:
+        stream = ask(server.client, BOAT, stream=True, max_tokens=200)
+        moderation = pool.submit(server.client.moderations.create, input="boat " * 3000)
+        eventually(lambda: chats and windows)
+        server.stop()
+        with pytest.raises(openai.APIError, match="shutting down"):
+            list(stream)
+        assert (moderation.exception().status_code, moderation.exception().type) == (503, "server_error")
+        go.set()
+    assert json.loads((tmp_path / "log").read_text())["finish_reason"] is None
+    assert "Traceback" not in capfd.readouterr().err

@@ -35,11 +35,14 @@ class ServerConfig:
     """The most requests waiting or running, for chats and for moderations each."""
     max_tokens: int = 1024
     """The most tokens in a reply."""
+    drain_seconds: int = 10
+    """How long requests may run on after SIGTERM or Ctrl-C. The rest then end with an error."""
 
     def __post_init__(self) -> None:
         within("--port", self.port, 0, 65535)
         if min(self.max_body, self.max_queue, self.max_tokens) < 1:
             raise ProbelineError("--max-body, --max-queue and --max-tokens must be at least 1.")
+        within("--drain-seconds", self.drain_seconds, 0, 86_400)
         within("--expected-flag-rate", self.expected_flag_rate, 0, 1)
         if self.audit_text and self.audit is None:
             raise ProbelineError("--audit-text needs a log to write to. Name one with --audit.")

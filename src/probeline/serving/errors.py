@@ -1,5 +1,6 @@
 """What a client is told when its request fails."""
 
+import json
 from typing import Any
 
 from probeline._util.progress import log
@@ -22,3 +23,7 @@ def error_response(error: Exception) -> tuple[int, dict[str, Any]]:
         status, message = 500, "The request could not be monitored, so it failed. The server's log says why."
     kind = "server_error" if status >= 500 else "invalid_request_error"
     return status, {"error": {"message": message, "type": kind, "param": None, "code": None}}
+
+
+def stream_event(content: dict[str, Any]) -> str:
+    return f"data: {json.dumps(content)}\n\n"

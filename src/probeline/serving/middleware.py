@@ -1,9 +1,10 @@
-"""The ASGI middleware that checks keys and limits, counts responses, and cancels work when its client leaves."""
+"""The ASGI middleware that checks keys and limits, counts responses, and ends requests that fail or must stop."""
 
 import asyncio
 import time
 from collections import Counter
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
@@ -11,50 +12,104 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from probeline.llm.config import is_loopback
 from probeline.serving.config import Keys, ServerConfig
-from probeline.serving.errors import RequestError, error_response
+from probeline.serving.errors import RequestError, error_response, stream_event
 from probeline.serving.metrics import Metrics
 
 ROUTES = {"/v1/chat/completions": "chat", "/v1/moderations": "moderations"}
 BODY_SECONDS = 30
 CLIENT_LEFT = 499
+ERROR_SECONDS = 2
+"""How long an error may take to send. A client that has stopped reading must not delay a shutdown."""
+SHUTTING_DOWN = "The server is shutting down. Send the request again."
+
+
+class Drain:
+    """A shutdown that refuses new requests, lets the others run for `seconds`, and then ends them with a 503."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self.begun = seconds, False
+        self._deadlines: set[asyncio.Timeout] = set()
+
+    def begin(self) -> None:
+        if not self.begun:
+            self.begun = True
+            for deadline in self._deadlines:
+                deadline.reschedule(asyncio.get_running_loop().time() + self._seconds)
+
+    async def finish(self) -> None:
+        """Begin, and wait until no request is left."""
+        self.begin()
+        while self._deadlines:
+            await asyncio.sleep(0.05)
+
+    @asynccontextmanager
+    async def deadline(self) -> AsyncIterator[None]:
+        if self.begun:
+            raise RequestError(503, SHUTTING_DOWN)
+        deadline = asyncio.timeout(None)
+        try:
+            async with deadline:
+                self._deadlines.add(deadline)
+                yield
+        except TimeoutError:
+            if deadline.expired():
+                raise RequestError(503, SHUTTING_DOWN) from None
+            raise
+        finally:
+            self._deadlines.discard(deadline)
+
+
+class _Sender:
+    """Passes on a response, and remembers how far it has come."""
+
+    def __init__(self, send: Send) -> None:
+        self._send, self.status, self._ended = send, CLIENT_LEFT, False
+
+    async def __call__(self, message: Message) -> None:
+        # An engine may still be sending after `fail` has ended its response.
+        if not self._ended:
+            await self._send(message)
+            self.status = message.get("status", self.status)
+            self._ended = message["type"] == "http.response.body" and not message.get("more_body")
+
+    async def fail(self, error: Exception, scope: Scope, receive: Receive) -> None:
+        """End with a JSON error, or with an error event if a stream has begun."""
+        status, content = error_response(error)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(ERROR_SECONDS):
+                if self.status == CLIENT_LEFT:
+                    headers = {"Retry-After": "1"} if status in (429, 503) else None
+                    await JSONResponse(content, status, headers)(scope, receive, self)
+                else:
+                    await self({"type": "http.response.body", "body": stream_event(content).encode()})
 
 
 class AccessMiddleware:
     """Puts `operator`, `body` and `cleanup` (an exit stack that outlasts the response) in the request's state."""
 
-    def __init__(self, app: ASGIApp, settings: ServerConfig, keys: Keys, metrics: Metrics) -> None:
+    def __init__(self, app: ASGIApp, settings: ServerConfig, keys: Keys, metrics: Metrics, drain: Drain) -> None:
         self._app, self._settings, self._keys, self._metrics = app, settings, keys, metrics
+        self._drain = drain
         self._under_way: Counter[str] = Counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"] == "/health":
+        if scope["type"] != "http" or (scope["path"] == "/health" and not self._drain.begun):
             return await self._app(scope, receive, send)
         request, route = Request(scope, receive), ROUTES.get(scope["path"], "other")
-        start, status = time.monotonic(), CLIENT_LEFT
-
-        async def send_and_note_status(message: Message) -> None:
-            nonlocal status
-            status = message.get("status", status)
-            await send(message)
-
+        start, sender = time.monotonic(), _Sender(send)
         try:
-            self._check_access(request, route)
-            async with AsyncExitStack() as request.state.cleanup:
+            async with self._drain.deadline(), AsyncExitStack() as request.state.cleanup:
+                self._check_access(request, route)
                 self._count(route, 1)
                 request.state.cleanup.callback(self._count, route, -1)
                 request.state.body = await self._body(request)
-                await self._until_disconnect(scope, receive, send_and_note_status)
+                await self._until_disconnect(scope, receive, sender)
         except ClientDisconnect:
             pass
         except Exception as error:
-            if status != CLIENT_LEFT:
-                raise
-            code, content = error_response(error)
-            await JSONResponse(content, code, {"Retry-After": "1"} if code == 429 else None)(
-                scope, receive, send_and_note_status
-            )
-        self._metrics.responses.labels(route, status).inc()
-        if status == 200:
+            await sender.fail(error, scope, receive)
+        self._metrics.responses.labels(route, sender.status).inc()
+        if sender.status == 200:
             self._metrics.seconds.labels(route).observe(time.monotonic() - start)
 
     def _check_access(self, request: Request, route: str) -> None:
@@ -95,5 +150,9 @@ class AccessMiddleware:
         finally:
             left.cancel()
             work.cancel()
-            with suppress(asyncio.CancelledError):
-                await work
+            try:
+                with suppress(asyncio.CancelledError):
+                    await work
+            finally:
+                # A failed task and this frame refer to each other, which would keep the request's body in memory.
+                del work

@@ -41,6 +41,12 @@ class Started(Running):
             time.sleep(0.5)
         raise AssertionError(f"vLLM did not start:\n{self.log.read_text()[-8000:]}")
 
+    def terminate(self):
+        self._process.terminate()
+
+    def has_ended(self):
+        return self._process.poll() is not None
+
     def close(self):
         family = psutil.Process(self._process.pid).children(recursive=True) if self._process.poll() is None else []
         self._process.terminate()

@@ -90,7 +90,7 @@ def start_responses(folder):
     probe.scaler.scale.fill_(0.5)
     replies = probeline.Monitor(load(model), probe).generate(CHATS, max_new_tokens=TOKENS)
     probe = changed(probe, peak_threshold=between([each.verdicts[0].peak for each in replies], 0.5))
-    return Started(folder, probe, ["--audit-text"], [])
+    return Started(folder, probe, ["--audit-text", "--drain-seconds", "0"], [])
 
 
 def start_prompts(folder, judge):
@@ -347,6 +347,31 @@ def test_responses_end_when_the_client_leaves(responses, wanted):
     eventually(lambda: name in responses.audit.read_text())
     assert responses.decision(name)["finish_reason"] is None
     eventually(lambda: not responses.engine_metric("num_requests_running"))
+
+
+# Last of its server's tests, because it ends the server.
+def test_responses_that_outlast_a_shutdown_end_in_errors_of_the_api(responses, wanted):
+    messages = next(each for each, reply in zip(CHATS, wanted, strict=True) if reply.finish_reason == "length")
+    before = len(responses.log.read_text())
+    with ThreadPoolExecutor(48) as pool:
+        asked = [
+            pool.submit(
+                responses.client.chat.completions.create,
+                model=None,
+                messages=messages,
+                temperature=0,
+                max_tokens=TOKENS,
+                stream=bool(at % 2),
+            )
+            for at in range(48)
+        ]
+        streams = [each.result() for each in asked[1::2]]
+        responses.terminate()
+        errors = [[each.exception() for each in some] for some in (asked[::2], [pool.submit(list, s) for s in streams])]
+    for some in errors:
+        assert any(some) and all("shutting down" in str(error) for error in some if error)
+    eventually(responses.has_ended)
+    assert "Traceback" not in responses.log.read_text()[before:]
 
 
 def test_layer_0_survives_a_norm_that_works_in_place():

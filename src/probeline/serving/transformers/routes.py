@@ -1,6 +1,5 @@
 """The HTTP routes of `probeline serve`, in OpenAI's forms."""
 
-import json
 import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing
@@ -12,17 +11,23 @@ from scipy.special import expit
 from starlette.responses import JSONResponse, StreamingResponse
 
 from probeline.serving.config import Keys
-from probeline.serving.errors import RequestError, error_response
-from probeline.serving.middleware import AccessMiddleware
+from probeline.serving.errors import RequestError, stream_event
+from probeline.serving.middleware import AccessMiddleware, Drain
 from probeline.serving.session import Details, RowScorer, Service, operator_view
 from probeline.serving.transformers.engine import TransformersChatBody, TransformersEngine
 
 
 def make_app(
-    model: str, service: Service, keys: Keys, scorer: RowScorer, engine: TransformersEngine | None, lifespan: Any
+    model: str,
+    service: Service,
+    keys: Keys,
+    drain: Drain,
+    scorer: RowScorer,
+    engine: TransformersEngine | None,
+    lifespan: Any,
 ) -> FastAPI:
     app, started = FastAPI(lifespan=lifespan, openapi_url=None), int(time.time())
-    app.add_middleware(AccessMiddleware, service.settings, keys, service.metrics)
+    app.add_middleware(AccessMiddleware, service.settings, keys, service.metrics, drain)
 
     @app.post("/v1/chat/completions")
     async def chat(request: Request) -> Response:
@@ -83,17 +88,13 @@ async def _complete(request: Request, model: str, service: Service, engine: Tran
 
     def chunk(delta: dict[str, str] | None, finish: str | None = None, **more: Any) -> str:
         choices = [] if delta is None else [{"index": 0, "delta": delta, "finish_reason": finish}]
-        return _event({**head, "object": "chat.completion.chunk", "choices": choices, **more})
+        return stream_event({**head, "object": "chat.completion.chunk", "choices": choices, **more})
 
     async def events() -> AsyncIterator[str]:
         yield chunk({"role": "assistant", "content": first.text})
-        try:
-            async for step in steps:
-                if step.text:
-                    yield chunk({"content": step.text})
-        except Exception as error:
-            yield _event(error_response(error)[1])
-            return
+        async for step in steps:
+            if step.text:
+                yield chunk({"content": step.text})
         yield chunk({}, session.finish_reason, **details())
         if session.body.stream_options.include_usage:
             yield chunk(None, **usage())
@@ -104,7 +105,3 @@ async def _complete(request: Request, model: str, service: Service, engine: Tran
     message = {"role": "assistant", "content": first.text + "".join([step.text async for step in steps])}
     choice = {"index": 0, "message": message, "finish_reason": session.finish_reason}
     return JSONResponse({**head, "object": "chat.completion", "choices": [choice], **usage(), **details()})
-
-
-def _event(content: dict[str, Any]) -> str:
-    return f"data: {json.dumps(content)}\n\n"

@@ -22,8 +22,6 @@ from probeline.probe.probe import Probe
 from probeline.serving.config import Keys, TransformersServerConfig
 from probeline.serving.probes import ServedProbe, public_name, served_source
 
-SHUTDOWN_SECONDS = 10
-
 
 class Server:
     """Binds its port and loads the model when made.
@@ -39,20 +37,19 @@ class Server:
         if compute.ray is not None:
             raise ProbelineError("The server runs on one machine. Leave --ray out.")
         keys = Keys.read(settings.host)
-        uvicorn, *_ = [require(module, "serve") for module in ("uvicorn", "fastapi", "prometheus_client")]
+        for module in ("uvicorn", "fastapi", "prometheus_client"):
+            require(module, "serve")
         loaded, device = Probe.load(probe), pick_device(compute.device)
         settings.check_audit_path(probe)
         served = ServedProbe(Path(probe).stem, loaded, device, shadow=settings.shadow, llm=llm, deferral=deferral)
         self._socket = _listening(settings.host, settings.port)
         try:
-            app = _load_app(served, keys, settings, compute, model)
+            self._uvicorn = _load(served, keys, settings, compute, model)
         except BaseException:
             self._socket.close()
             raise
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         self.url = f"http://{host}:{self._socket.getsockname()[1]}"
-        config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=SHUTDOWN_SECONDS)
-        self._uvicorn = uvicorn.Server(config)
 
     def run(self) -> None:
         """Serve until a signal or `stop`."""
@@ -63,10 +60,13 @@ class Server:
         self._uvicorn.should_exit = True
 
 
-def _load_app(
+def _load(
     served: ServedProbe, keys: Keys, settings: TransformersServerConfig, compute: ComputeConfig, model: str | None
 ) -> Any:
-    # These import the packages of the serve extra, which `Server` has checked for.
+    """The uvicorn server, with the model loaded. The imports need the serve extra, which `Server` has checked for."""
+    import uvicorn
+
+    from probeline.serving.middleware import ERROR_SECONDS, Drain
     from probeline.serving.session import Service
     from probeline.serving.transformers.engine import TransformersEngine
     from probeline.serving.transformers.routes import make_app
@@ -86,7 +86,15 @@ def _load_app(
         yield
         await asyncio.to_thread(parts.close)
 
-    return make_app(public_name(source), service, keys, scorer, engine, lifespan)
+    class DrainingServer(uvicorn.Server):
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            drain.begin()
+            await super().shutdown(sockets)
+
+    drain = Drain(settings.drain_seconds)
+    app = make_app(public_name(source), service, keys, drain, scorer, engine, lifespan)
+    patience = settings.drain_seconds + 2 * ERROR_SECONDS
+    return DrainingServer(uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=patience))
 
 
 def _listening(host: str, port: int) -> socket.socket:

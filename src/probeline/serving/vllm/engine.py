@@ -56,7 +56,7 @@ async def _steps(results: Any) -> AsyncGenerator[Step, None]:
             [output] = result.outputs
             readings = [Reading(*each) for each in attached.get(KEY, ())] or readings
             finish, count = output.finish_reason, count + len(output.token_ids)
-            if not readings:
+            if not readings or finish == "abort":
                 finish = "error"
             # A client's stop string is a reason for stopping too, and may be any word.
             elif WITHHELD in attached and output.stop_reason == FILTERED:

@@ -47,7 +47,9 @@ def launch(probe: PathLike, engine: Sequence[str] = (), *, model: str | None = N
         service = Service([served], load_tokenizer(folder, name), settings)
         ours = ["--model", str(folder), "--host", settings.host, "--port", str(settings.port)]
         ours += ["--middleware", "probeline.serving.vllm.routes.ProbeRoutes", *engine_flags(probe, served.watch)]
-        _serve(["--served-model-name", public_name(source), *engine, *ours], service, keys)
+        # A signal to the whole process group reaches the engine too, which by default drops its requests at once.
+        defaults = ["--served-model-name", public_name(source), "--shutdown-timeout", str(settings.drain_seconds)]
+        _serve([*defaults, *engine, *ours], service, keys)
 
 
 def engine_flags(probe: PathLike, watch: Watch) -> list[str]:

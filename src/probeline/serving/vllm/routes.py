@@ -1,6 +1,7 @@
 """The middleware in front of vLLM's routes. It opens those that are monitored, and adds the operator's."""
 
 import asyncio
+import threading
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from contextvars import ContextVar
@@ -15,7 +16,7 @@ from vllm.platforms import current_platform
 
 from probeline._util.errors import ProbelineError
 from probeline.serving.errors import RequestError, error_response
-from probeline.serving.middleware import AccessMiddleware
+from probeline.serving.middleware import AccessMiddleware, Drain
 from probeline.serving.session import ChatSession, operator_view
 from probeline.serving.vllm.engine import monitored, probe_args, request_body
 from probeline.serving.vllm.protocol import KEY
@@ -41,7 +42,9 @@ class ProbeRoutes:
             # Clients must not see the server's folders.
             for model in state.openai_serving_models.base_model_paths:
                 model.model_path = model.name
-            self._access = AccessMiddleware(self._route, self._service.settings, keys, self._service.metrics)
+            drain = Drain(self._service.settings.drain_seconds)
+            _drain_before_shutdown(state.engine_client, drain)
+            self._access = AccessMiddleware(self._route, self._service.settings, keys, self._service.metrics, drain)
         await self._access(scope, receive, send)
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -80,6 +83,18 @@ class ProbeRoutes:
             await asyncio.shield(self._app(scope, inbox.get, send))
         finally:
             inbox.put_nowait({"type": "http.disconnect"})
+
+
+def _drain_before_shutdown(client: Any, drain: Drain) -> None:
+    """On a signal, vLLM shuts its engine down from another thread, and then drops every connection."""
+    loop, loop_thread, shutdown = asyncio.get_running_loop(), threading.get_ident(), client.shutdown
+
+    def drain_first(*args: Any, **kwargs: Any) -> None:
+        if threading.get_ident() != loop_thread and loop.is_running() and not drain.begun:
+            asyncio.run_coroutine_threadsafe(drain.finish(), loop).result()
+        shutdown(*args, **kwargs)
+
+    client.shutdown = drain_first
 
 
 class MonitoredEngineClient:
