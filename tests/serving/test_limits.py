@@ -190,13 +190,14 @@ def test_if_the_probe_or_the_log_fails_so_does_the_chat(tiny_model, tmp_path, mo
 def test_a_shutdown_lets_requests_finish(tiny_probe, stalled):
     go, chats = stalled
     with running(tiny_probe, drain_seconds=300) as server, ThreadPoolExecutor(1) as pool:
+        wanted = said(server.client, BOAT, max_tokens=199)
         reply = pool.submit(said, server.client, BOAT, True, max_tokens=200)
         eventually(lambda: chats)
         server.stop()
         with pytest.raises((ConnectionError, http.client.HTTPException)):
             eventually(lambda: not status(server, "/health"))
         go.set()
-        assert reply.result()[1] == "length"
+        assert reply.result() == wanted
 
 
 def test_requests_that_outlast_a_shutdown_end_in_errors_of_the_api(tiny_probe, stalled, monkeypatch, capfd, tmp_path):
