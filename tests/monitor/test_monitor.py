@@ -253,3 +253,10 @@ def test_a_conversation_with_nothing_to_read_is_answered_and_not_flagged(tiny_mo
     first, later = monitor.generate([CHATS[0], with_tool], max_new_tokens=3, **saying([270], [270]))
     assert (first.flagged, first.tokens, first.verdicts[0].nothing_to_read) == (False, [270] * 3, True)
     assert (later.flagged, later.tokens, later.verdicts[0].nothing_to_read) == (True, [], False)
+
+
+def test_a_model_quantised_while_loading_is_refused(tiny_model, tiny_probe):
+    quantised = load(tiny_model)
+    quantised.is_quantized = True  # Each of transformers' quantisers sets this, and each needs a further package.
+    with pytest.raises(ProbelineError, match="quantised while loading"):
+        Monitor(quantised, tiny_probe)

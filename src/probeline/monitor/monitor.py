@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from probeline._util.errors import ProbelineError
 from probeline._util.files import PathLike
 from probeline.activations.model.loading import load_tokenizer
+from probeline.activations.model.model_files import read_config
 from probeline.activations.tokens import Tokeniser
 from probeline.data import read_rows
 from probeline.data.formats import is_message
@@ -32,6 +34,11 @@ class Monitor:
         loaded = [probe if isinstance(probe, Probe) else Probe.load(probe) for probe in probes]
         self.watches = [Watch(probe, model.device) for probe in loaded]
         folders = [checked_folder(model, watch.source) for watch in self.watches]
+        if getattr(model, "is_quantized", False) and not _stored_quantised(folders[0], model.name_or_path):
+            raise ProbelineError(
+                "The model was quantised while loading, which changes the activations that the probe was trained on. "
+                "Load it as it is stored, or save the quantised model and train a probe on that."
+            )
         self.tokenizer = load_tokenizer(folders[0], model.name_or_path)
         self._tokenise = Tokeniser(self.tokenizer)
         self._modes = [ProbeMode(watch.reads_response, shadow) for watch in self.watches]
@@ -65,6 +72,10 @@ class Monitor:
             batch.append(Generation(prompt, self._modes, limit, self.tokenizer, stop, listener))
         self._decoder.run(batch, **options)
         return [each.reply() for each in batch]
+
+
+def _stored_quantised(folder: Path, name: str) -> bool:
+    return bool(getattr(read_config(folder, name), "quantization_config", None))
 
 
 def _unless_empty(on_text: Callable[[int, str], object], index: int, text: str, _tokens: list[int]) -> None:
