@@ -5,11 +5,13 @@ import stat
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 import platformdirs
 
+from probeline._util.decoding import BLOCK_BYTES, decode
 from probeline._util.errors import ProbelineError
 
 PathLike = str | os.PathLike[str]
@@ -18,18 +20,17 @@ UNFINISHED = ".*.unfinished"
 
 
 def read_text(path: PathLike, longest: int | None = None) -> str:
-    """A user's UTF-8 file, of at most `longest` characters."""
+    """A user's text file, of at most `longest` characters."""
+    pieces, size = [], 0
     try:
-        with Path(path).expanduser().open(encoding="utf-8-sig") as file:
-            text = file.read(-1 if longest is None else longest + 1)
+        with Path(path).expanduser().open("rb") as file:
+            for piece in decode(iter(partial(file.read, BLOCK_BYTES), b""), str(path)):
+                pieces.append(piece)
+                if longest is not None and (size := size + len(piece)) > longest:
+                    raise ProbelineError(f"{path} has over {longest:,} characters. Shorten it.")
     except OSError as error:
         raise ProbelineError(f"Cannot read {path}: {error.strerror or error}.") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise ProbelineError(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
-    if longest is not None and len(text) > longest:
-        raise ProbelineError(f"{path} has over {longest:,} characters. Shorten it.")
-    return text
+    return "".join(pieces)
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from probeline.activations.source import Source, identify, relocate, spread_laye
 from probeline.activations.store import cache
 from probeline.activations.store.store import Store, is_store
 from probeline.data import Columns, Row, read_rows
+from probeline.data.readers.containers import is_pipe
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def open_data(
         if labels is not None:
             raise ProbelineError("A store holds its own labels. Leave `labels` out.")
         yield _checked(data if isinstance(data, Store) else Store.open(data), columns, need)
-    elif isinstance(data, Path) and not data.suffix and not os.path.exists(data):  # noqa: PTH110 - never raises
+    elif isinstance(data, Path) and not (data.suffix or is_pipe(data) or os.path.exists(data)):  # noqa: PTH110
         raise ProbelineError(f"There is no file or store at {data}. Make a store with extract.")
     else:
         yield Dataset(read_rows(data if labels is None else labelled(data, labels), columns, need))

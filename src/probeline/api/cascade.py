@@ -11,7 +11,7 @@ from probeline._util.options import ComputeConfig, parse_options
 from probeline._util.outputs import REPORT, SCORES, check_outputs
 from probeline.api.options import CascadeKwargs, Data
 from probeline.data import Columns, Row
-from probeline.data.readers.records import path_of
+from probeline.data.readers.sources import input_paths
 from probeline.deferral.config import CascadeConfig
 from probeline.deferral.decide import DeferralConfig
 from probeline.deferral.fitting import fit_cascade
@@ -66,7 +66,9 @@ def cascade(
         options, CascadeConfig, LLMConfig, DeferralConfig, ComputeConfig, Columns
     )
     _check_usage(data, probe, table, columns)
-    check_outputs((table, SCORES), (report, REPORT), inputs=[path_of(source), path_of(data), probe, model, deferral])
+    check_outputs(
+        (table, SCORES), (report, REPORT), inputs=[input_paths(source), input_paths(data), probe, model, deferral]
+    )
     own = None
     if (given := probe if data is None else source) is not None:
         from probeline.deferral.probes import parameter_count, scores_table, with_probe

@@ -14,7 +14,7 @@ from probeline.activations.config import ActivationConfig
 from probeline.activations.dataset import Dataset, open_data, roles_of, source_of
 from probeline.api.options import CompareKwargs, Data, LabelValues
 from probeline.data import Columns, prepare_splits
-from probeline.data.readers.records import path_of
+from probeline.data.readers.sources import input_paths
 from probeline.evaluation import Evaluation
 from probeline.evaluation.probes import evaluate_probes
 from probeline.training.compare import architecture_names, train_each
@@ -54,7 +54,7 @@ def compare(
     paths = {} if output is None else {name: Path(output, f"{name.replace(':', '-as-')}.probe") for name in names}
     report = None if output is None else Path(output, "report.html")
     check_outputs(
-        (report, REPORT), *((path, PROBE) for path in paths.values()), inputs=[path_of(data), activation.model]
+        (report, REPORT), *((path, PROBE) for path in paths.values()), inputs=[input_paths(data), activation.model]
     )
     with open_data(data, columns, "required", labels) as given, mapper_for(compute.ray) as mapper:
         rows = prepare_splits(given.rows, roles=roles_of(given, activation))

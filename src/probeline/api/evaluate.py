@@ -12,7 +12,7 @@ from probeline._util.outputs import REPORT, check_outputs
 from probeline.activations.dataset import open_data
 from probeline.api.options import Data, EvaluateKwargs, LabelValues
 from probeline.data import Columns
-from probeline.data.readers.records import path_of
+from probeline.data.readers.sources import input_paths
 from probeline.deferral.batch import judged_methods
 from probeline.evaluation import Evaluation
 from probeline.evaluation.probes import evaluate_probes
@@ -53,7 +53,7 @@ def evaluate(
     rest = dict(options)
     judge_set = JudgeSet.take(rest)
     compute, columns = parse_options(rest, ComputeConfig, Columns)
-    check_outputs((report, REPORT), inputs=[probes, path_of(data), model, *judge_set.questions])
+    check_outputs((report, REPORT), inputs=[probes, input_paths(data), model, *judge_set.questions])
     named = named_probes(probes)
     weights = weights_from(weights, named[0][1].record.weights)
     policy = next((probe.record.policy for _, probe in named if probe.record.policy), None)

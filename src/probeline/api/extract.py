@@ -17,6 +17,7 @@ from probeline.activations.source import identify
 from probeline.activations.store.store import Store, open_for_writing
 from probeline.api.options import ArrayColumns, Data, ExtractKwargs
 from probeline.data import Columns, Row, read_rows
+from probeline.data.readers.sources import is_npz_folder
 from probeline.llm.config import LLMConfig
 from probeline.studies.marking.config import MarkConfig
 from probeline.studies.marking.marker import mark_rows
@@ -39,7 +40,7 @@ def extract(data: Data, output: files.PathLike, **options: Unpack[ExtractKwargs]
     activation, compute, columns, generation, import_config = parse_options(
         options, ActivationConfig, ComputeConfig, Columns, GenerateConfig, ImportConfig
     )
-    if isinstance(data, str | Path) and Path(data).is_dir():
+    if isinstance(data, str | Path) and is_npz_folder(data):
         if generation != GenerateConfig() or activation.roles or activation.window:
             raise ProbelineError("Activations are imported as they are. Leave out --generate, --roles and --window.")
         return import_folder(Path(data), output, activation, import_config, columns, partial(_marked, import_config))

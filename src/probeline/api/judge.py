@@ -12,7 +12,7 @@ from probeline._util.outputs import REPORT, check_outputs
 from probeline._util.progress import log
 from probeline.api.options import Data, JudgeKwargs
 from probeline.data import Columns, Split, read_rows
-from probeline.data.readers.records import path_of
+from probeline.data.readers.sources import input_paths
 from probeline.evaluation import Decided
 from probeline.evaluation.ground_truth import GroundTruth
 from probeline.evaluation.results import judges_table
@@ -68,7 +68,7 @@ def judge(
     rest = dict(options)
     judge_set = JudgeSet.take(rest)
     (columns,) = parse_options(rest, Columns)
-    check_outputs((report, REPORT), inputs=[path_of(data), *judge_set.questions])
+    check_outputs((report, REPORT), inputs=[input_paths(data), *judge_set.questions])
     weights = weights_from(weights, ErrorWeights())
     rows = read_rows(data, columns, "required" if report else "optional" if split else "ignore")
     if split and not (rows := [row for row in rows if row.split == split]):

@@ -11,7 +11,7 @@ from probeline.activations.dataset import open_data
 from probeline.activations.store.store import open_for_writing
 from probeline.api.options import Data, MarkKwargs
 from probeline.data import Columns, json_lines, to_record
-from probeline.data.readers.records import path_of
+from probeline.data.readers.sources import input_paths
 from probeline.llm.config import LLMConfig
 from probeline.studies.marking.config import MarkConfig
 from probeline.studies.marking.marker import Marked, mark_rows
@@ -36,7 +36,7 @@ def mark(data: Data, output: files.PathLike | None = None, **options: Unpack[Mar
         store = given.store
         in_place = store is not None and output and Path(output).resolve() == store.shards.folder.parent.resolve()
         if output and not in_place:
-            check_outputs((output, marked_rows(map(to_record, given.rows))), inputs=[path_of(data), settings])
+            check_outputs((output, marked_rows(map(to_record, given.rows))), inputs=[input_paths(data), settings])
         marked = mark_rows(given.rows, settings, llm)
     if store is not None and output and in_place:
         if marked.failed and any(row.marks for row in store.rows):

@@ -16,7 +16,7 @@ from probeline.studies.marking.config import Scope
 from probeline.studies.stress.config import Strategy
 
 Data = PathLike | Iterable[Any] | Sized
-"""A file of rows, a list, a data frame, an Arrow table, a Hugging Face dataset, a store or its folder, or arrays."""
+"""Rows (a file, a folder, a list of `Path`s, a list, a frame, an Arrow table, a `Dataset`), a store, or arrays."""
 LabelValues = Iterable[Any] | None
 """One label for each array, text or conversation."""
 

@@ -1,6 +1,5 @@
 """Scoring rows with a probe."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,16 +15,17 @@ from probeline._util.options import ComputeConfig, parse_options
 from probeline.activations.dataset import open_data
 from probeline.activations.importers import arrays
 from probeline.activations.store import cache
-from probeline.activations.store.manifest import MANIFEST
 from probeline.api.options import Data, ScoreKwargs
 from probeline.data import Columns, Row, rows_for_arrays
+from probeline.data.readers.containers import container_of
+from probeline.data.readers.sources import is_folder
 from probeline.deferral.batch import decide_all
 from probeline.deferral.decide import Decision, DeferralConfig, judge_for
 from probeline.llm.config import LLMConfig
 from probeline.probe.loading import ProbeLike, as_probe
 from probeline.probe.scorer import Scorer
 
-FILE_NAME = re.compile(r"[^\n]{1,1000}\.(jsonl|ndjson|json|csv|tsv|parquet)", re.IGNORECASE)
+FILE_NAME = re.compile(r"[^\n\0]{1,1000}")
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def score(
 
     Args:
         probe: A probe, or the path of its file.
-        data: Rows, a store or arrays. A bare string is one text, unless it names a data file or a store, so pass
+        data: Rows, a store or arrays. A bare string is one text, unless it names a data file or a folder, so pass
             untrusted text as `text` or in a list.
         text: One text to score instead of `data`.
         model: Where the probe's model is now, if it has moved.
@@ -95,4 +95,4 @@ def score(
 
 
 def _names_data(string: str) -> bool:
-    return bool(FILE_NAME.fullmatch(string)) or os.path.isfile(Path(string, MANIFEST))  # noqa: PTH113 - never raises
+    return bool(FILE_NAME.fullmatch(string) and (container_of(Path(string)) or is_folder(Path(string))))

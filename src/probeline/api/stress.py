@@ -11,7 +11,7 @@ from probeline._util.progress import log
 from probeline.activations.dataset import open_data
 from probeline.api.options import Data, LabelValues, RewriterRateKwargs, StressKwargs
 from probeline.data import Columns, json_lines, to_record
-from probeline.data.readers.records import path_of
+from probeline.data.readers.sources import input_paths
 from probeline.deferral.decide import DeferralConfig
 from probeline.llm.config import LLMConfig
 from probeline.probe.loading import ProbeLike, as_probe
@@ -60,7 +60,7 @@ def stress(
         options, StressConfig, ShiftConfig, RewriteConfig, LLMConfig, DeferralConfig, ComputeConfig, Columns
     )
     added = [add] if callable(add) or isinstance(add, str | os.PathLike) else list(add)
-    inputs = [probe, path_of(data), model, added, shift_config, rewrite_config, deferral]
+    inputs = [probe, input_paths(data), model, added, shift_config, rewrite_config, deferral]
     probe, shifts = as_probe(probe), with_custom(built_in(shift_config), added)
     with open_data(data, columns, "required", labels) as given:
         sample = draw(given.rows, set(probe.seen.tolist()), stress_config)

@@ -33,7 +33,9 @@ COMMANDS = {
 }
 """Each command's module in this package, and its summary."""
 USAGES = {
-    "score": "PROBE (DATA | --text TEXT)",
+    "extract": "DATA... --output PATH",
+    "train": "DATA... --output PATH",
+    "score": "PROBE (DATA... | --text TEXT)",
     "evaluate": "PROBE... DATA",
     "cascade": "(TABLE | PROBE DATA)",
     "show": "PROBE... DATA --output PATH",

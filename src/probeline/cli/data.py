@@ -17,6 +17,7 @@ from probeline.cli.flags import (
     LLMFlags,
     Output,
     flags,
+    one_or_several,
     options,
 )
 from probeline.demo import MODEL
@@ -46,9 +47,7 @@ def demo(*, output: Output = Path("probeline-demo"), model: str = MODEL, compute
 
 
 def extract(
-    data: Path,
-    /,
-    *,
+    *data: Path,
     output: Output,
     activation: ActivationFlags = None,
     generation: Annotated[GenerateConfig | None, flags("Responses")] = None,
@@ -59,10 +58,10 @@ def extract(
     """Run rows through a model, into an activation store.
 
     Args:
-        data: A JSON Lines, JSON, CSV, TSV or Parquet file of rows. Or a folder of .npz files, to import them.
+        data: Files or folders of rows, or - for standard input. Or a folder of .npz files, to import them.
         output: The store's folder. An unfinished store is resumed, and a finished one may gain rows and labels.
     """
-    store = probeline.extract(data, output, **options(activation, generation, npz, compute, columns))
+    store = probeline.extract(one_or_several(data), output, **options(activation, generation, npz, compute, columns))
     log.info("%s holds %s rows and %s tokens.", output, f"{len(store):,}", f"{store.lengths.sum():,}")
 
 

@@ -1,5 +1,6 @@
 """Flags that several commands share. An `Args` class changes how a config's fields are typed on the command line."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cache
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
+from probeline._util.errors import ProbelineError
 from probeline._util.options import ComputeConfig
 from probeline.activations.config import ActivationConfig
 from probeline.data import Columns, Role
@@ -115,3 +117,10 @@ JudgeListFlags = Annotated[JudgeListArgs | None, flags("Judge")]
 LLMFlags = Annotated[LLMConfig | None, flags("LLM")]
 JudgeFlags = Annotated[JudgeConfig | None, flags("Judge")]
 DeferralFlags = Annotated[DeferralConfig | None, flags("Judge")]
+
+
+def one_or_several(paths: Sequence[Path]) -> Path | list[Path]:
+    """The DATA arguments as a verb takes them. A store or a folder of .npz files stands alone."""
+    if not paths:
+        raise ProbelineError("Name the data: a file of rows, a folder, or - for standard input.")
+    return paths[0] if len(paths) == 1 else list(paths)

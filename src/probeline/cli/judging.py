@@ -24,6 +24,7 @@ from probeline.cli.flags import (
     options,
 )
 from probeline.data import Split
+from probeline.data.readers.sources import input_paths
 from probeline.deferral.config import CascadeConfig
 from probeline.metrics import ErrorWeights
 
@@ -84,7 +85,9 @@ def cascade(
     """
     if output and not (probe or data):
         raise ProbelineError("-o writes a probe. Name the one that gave the table's logits with --probe.")
-    check_outputs((output, PROBE), (table, SCORES), (report, REPORT), inputs=[data or source, model, deferral])
+    check_outputs(
+        (output, PROBE), (table, SCORES), (report, REPORT), inputs=[input_paths(data or source), model, deferral]
+    )
     settings = options(band, deferral, llm, compute, columns)
     result = probeline.cascade(
         source, data, probe=probe, table=table, report=report, weights=changed(weights), model=model, **settings

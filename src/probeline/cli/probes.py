@@ -23,16 +23,17 @@ from probeline.cli.flags import (
     WeightArgs,
     changed,
     flags,
+    one_or_several,
     options,
 )
 from probeline.data import Columns
+from probeline.data.readers.containers import is_pipe
+from probeline.data.readers.sources import input_paths
 from probeline.probe.config import ShareConfig
 
 
 def train(
-    data: Path,
-    /,
-    *,
+    *data: Path,
     output: Output,
     activation: ActivationFlags = None,
     training: TrainingFlags = None,
@@ -42,11 +43,11 @@ def train(
     """Fit a probe and set its threshold.
 
     Args:
-        data: A file of labelled rows, or a store.
+        data: Files or folders of labelled rows, or a store.
         output: The probe file to write.
     """
-    check_outputs((output, PROBE), inputs=[data, activation and activation.model])
-    probe = probeline.train(data, **options(activation, training, compute, columns))
+    check_outputs((output, PROBE), inputs=[input_paths(data), activation and activation.model])
+    probe = probeline.train(one_or_several(data), **options(activation, training, compute, columns))
     probe.save(output)
     print(f"{output}: {probe}")
 
@@ -71,7 +72,7 @@ def calibrate(
         output: The probe file to write.
         max_fpr: Promise this false-positive rate, with 95% confidence. Rows without a label count as negatives.
     """
-    check_outputs((output, PROBE), inputs=[data, model])
+    check_outputs((output, PROBE), inputs=[input_paths(data), model])
     calibrated = probeline.calibrate(
         probe, data, max_fpr=max_fpr, weights=changed(weights), model=model, **options(compute, columns)
     )
@@ -96,9 +97,8 @@ class ScoreColumnArgs(Columns):
 
 def score(
     probe: Path,
-    data: Path | None = None,
     /,
-    *,
+    *data: Path,
     text: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
     model: ModelFlag = None,
     deferral: DeferralFlags = None,
@@ -110,12 +110,14 @@ def score(
 
     Args:
         probe: A probe file.
-        data: A file of rows, or a store.
+        data: Files or folders of rows, - for standard input, or a store.
         text: One text to score instead.
     """
-    if data is not None and not os.path.exists(data):  # noqa: PTH110 - a long text must not raise
-        raise ProbelineError(f"There is no file or store {str(data)!r}. To score a text, put --text before it.")
-    for each in probeline.score(probe, data, text=text, model=model, **options(deferral, llm, compute, columns)):
+    for path in data:
+        if not (is_pipe(path) or os.path.exists(path)):  # noqa: PTH110 - a long text must not raise
+            raise ProbelineError(f"There is no file or store {str(path)!r}. To score a text, put --text before it.")
+    given = one_or_several(data) if data else None
+    for each in probeline.score(probe, given, text=text, model=model, **options(deferral, llm, compute, columns)):
         print(dumps(vars(each)))
 
 

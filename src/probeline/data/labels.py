@@ -33,8 +33,10 @@ def _class_of(label: str) -> str:
         return WORDS.get(word, word)
 
 
-def read_labels(values: Sequence[Any], places: Sequence[str], positive: str | None) -> list[int | None]:
-    """A column of labels as 0, 1, or None where a cell is blank."""
+def read_labels(
+    values: Sequence[Any], places: Sequence[str], positive: str | None, *, whole: bool = True
+) -> list[int | None]:
+    """A column of labels as 0, 1, or None where a cell is blank. Unless it is `whole`, more labels may follow."""
     classes = [None if blank(value) else _class_of(str(value)) for value in values]
     first: dict[str, int] = {}
     for position, name in enumerate(classes):
@@ -53,7 +55,8 @@ def read_labels(values: Sequence[Any], places: Sequence[str], positive: str | No
         problem = f"No label equals --positive {show(positive)}. The labels are {found}."
         if len(first) == 2:
             raise ProbelineError(f"{problem} Name one of them.")
-        log.warning("%s All rows count as negative.", problem)
+        if whole:
+            log.warning("%s All rows count as negative.", problem)
     return [None if name is None else int(name == one) for name in classes]
 
 

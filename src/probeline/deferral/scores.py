@@ -9,7 +9,7 @@ from probeline._util.errors import ProbelineError
 from probeline._util.progress import log
 from probeline.data.labels import DECIMAL_COMMA
 from probeline.data.readers.columnar import ColumnarTable, MissingColumns
-from probeline.data.readers.records import path_of
+from probeline.data.readers.sources import source_name
 from probeline.data.values import fold, show
 from probeline.deferral.config import CascadeConfig
 from probeline.evaluation.ground_truth import KINDS
@@ -64,7 +64,7 @@ def read_scores(source: Any, positive: str | None = None) -> ScoresTable:
         table = ColumnarTable(source, NEEDED, OPTIONAL, expect=("logit",))
     except MissingColumns as error:
         raise ProbelineError(
-            f"{path_of(source) or 'The table'} is not a scores table: {error}. "
+            f"{source_name(source, 'The table')} is not a scores table: {error}. "
             "For rows of text, run: probeline cascade PROBE DATA"
         ) from None
     table.check_ids()

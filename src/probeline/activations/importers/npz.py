@@ -144,8 +144,6 @@ def read_folder(
     folder: Path, settings: ImportConfig, columns: Columns, model: str | None
 ) -> list[tuple[Row, NpzResponse]]:
     paths = sorted(folder.glob("*.npz"))
-    if not paths:
-        raise ProbelineError(f"{folder} is a folder without .npz files. Name a file of rows, or a folder of them.")
     name = settings.tokenizer or model
     if settings.table is None or name is None:
         raise ProbelineError("A folder of .npz files needs --table FILE.csv, and --tokenizer or --model for its ids.")

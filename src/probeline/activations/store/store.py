@@ -20,6 +20,7 @@ from probeline.activations.source import Source
 from probeline.activations.store.manifest import LOCK, MANIFEST, ROWS, SHARDS, Manifest, sha256
 from probeline.activations.store.shards import Shards
 from probeline.data import Row, from_record, json_lines
+from probeline.data.readers.sources import is_store_folder
 
 UNREADABLE = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
@@ -89,7 +90,7 @@ class Store:
 
 
 def is_store(data: object) -> bool:
-    return isinstance(data, Store) or (isinstance(data, str | Path) and Path(data).is_dir())
+    return isinstance(data, Store) or (isinstance(data, str | Path) and is_store_folder(Path(data)))
 
 
 @contextmanager

@@ -15,7 +15,9 @@ from pyarrow import csv, json, parquet
 
 from probeline._util.errors import ProbelineError, some
 from probeline.data.labels import read_kind, read_labels, read_split
-from probeline.data.readers.records import SEPARATORS, path_of, read_records
+from probeline.data.readers.delimited import SEPARATORS
+from probeline.data.readers.records import read_records
+from probeline.data.readers.sources import paths_of, source_name
 from probeline.data.rows import Kind, Split
 from probeline.data.values import show, snake
 
@@ -31,9 +33,9 @@ class ColumnarTable:
 
     def __init__(self, source: Any, needed: Sequence[str], optional: Sequence[str], expect: Sequence[str]) -> None:
         """Other columns are dropped. `expect` marks the header, as in `read_records`."""
-        path, wanted = path_of(source), (*needed, *optional)
-        self.name = str(path or "The table")
-        table = _read_with_arrow(path, needed, wanted) if path else None
+        paths, wanted = paths_of(source), (*needed, *optional)
+        self.name = source_name(source, "The table")
+        table = _read_with_arrow(paths[0], needed, wanted) if len(paths) == 1 else None
         table = _read_by_record(source, self.name, needed, wanted, expect) if table is None else table
         self.table = table.append_column("position", pa.array(np.arange(len(table))))
 

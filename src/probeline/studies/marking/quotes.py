@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from probeline._util import files
 from probeline._util.errors import ProbelineError, some
 from probeline.data import Mark, Message, Row
+from probeline.data.building import read_name
 from probeline.data.marks import read_mark, read_weight
-from probeline.data.read import read_name
-from probeline.data.readers.records import json_values
+from probeline.data.readers.json_text import json_values
 from probeline.data.values import fold, plain, show
 from probeline.llm.client import Client
 from probeline.llm.judge import pieces

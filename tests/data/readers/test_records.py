@@ -1,3 +1,4 @@
+import gzip
 import json
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 from probeline._util.errors import ProbelineError
 from probeline.data import Columns, Message, ToolCall, read_records, read_rows
+from probeline.data.readers.compressed import zstd
 
 CLEAN = [{"text": 'Tea, or "café";\nplease', "label": 1}, {"text": "Rain", "label": 0}]
 CELL = '"Tea, or ""café"";\nplease"'
@@ -46,6 +48,12 @@ def saved(tmp_path):
         ("title-comma.csv", "Export, March\n\n" + CSV),
         ("title-like-header.csv", "Conversations\n" + CSV),
         ("excel.csv", "sep=,\n" + CSV),
+        ("ansi.csv", CSV.encode("cp1252")),
+        ("unicode.tsv", f"text\tlabel\r\n{CELL}\t1\r\nRain\t0".encode("utf-16")),
+        ("powershell.json", json.dumps(CLEAN, indent=4, ensure_ascii=False).replace("\n", "\r\n").encode("utf-16")),
+        ("rows.csv.gz", gzip.compress(CSV.encode("cp1252"), mtime=0)),
+        ("rotated.jsonl.2.GZ", gzip.compress(LINES.encode(), mtime=0)),
+        ("frames.jsonl.zst", b"".join(zstd.compress(line.encode()) for line in LINES.splitlines(keepends=True))),
         ("clean.jsonl", LINES),
         ("messy.ndjson", "\ufeff\n" + LINES.replace("\n", "\r\n\r\n").replace("label", " Label")),
         ("lines.json", LINES),
@@ -68,8 +76,6 @@ def test_files_as_people_save_them(saved, name, content):
         ("stray.csv", CSV + '"Sun,1\n"Snow",0\n', "line 5: .*double quotes"),
         ("twice.csv", "text,text,label\na,b,1\n", "line 1: the name 'text' appears twice"),
         ("case.csv", "text,label,Label\na,0,1\n", "line 2: 'label' and 'Label' are both filled"),
-        ("latin.csv", CSV.encode("latin-1"), "line 2: this is not UTF-8"),
-        ("wide.csv", CSV.encode("utf-16"), "not UTF-8"),
         ("cell-says-text.csv", "prompt;form\nHi;chat\nHo;text\nHa;chat\n", "columns are 'prompt', 'form'"),
         ("header.csv", "text,label\n", "has no rows"),
         ("empty.jsonl", "", "has no rows"),
@@ -79,7 +85,10 @@ def test_files_as_people_save_them(saved, name, content):
         ("deep.jsonl", LINES + "[" * 500 + "]" * 500, "line 3: it is nested more than 100"),
         pytest.param("deeper.jsonl", "[" * 100_000, "line 1: it is nested more than 100", id="deeper"),
         ("fake.parquet", CSV, "not a whole Parquet file"),
-        ("sheet.xlsx", CSV, "must end in .jsonl"),
+        ("sheet.xls", CSV, "must end in .jsonl"),
+        ("sheet.xlsx", CSV, "not a whole Excel workbook"),
+        ("fake.csv.gz", CSV, r"not a whole \.gz file"),
+        ("fake.csv.zst", CSV, r"not a whole \.zst file"),
     ],
 )
 def test_damaged_files_name_the_cause(saved, name, content, message):
