@@ -1,11 +1,14 @@
+import gc
 import json
+import random
+import tracemalloc
 
 import pytest
 from tokenizers import SentencePieceBPETokenizer, processors
 from transformers import PreTrainedTokenizerFast
 
 from probeline import ProbelineError
-from probeline.activations.tokens import END, ID, MESSAGE, ROLE, ROLES, START, Tokeniser
+from probeline.activations.tokens import END, ID, MESSAGE, ROLE, ROLES, START, Tokeniser, require_text
 from probeline.data import Message, Row
 from tests.tiny import CHATML, WORDS, make_tokenizer
 
@@ -73,7 +76,7 @@ def test_roles_and_offsets_cover_exactly_each_message(tokenizer, turns):
     tokens = tokenise(tokenizer, turns)
     for index, (role, text) in enumerate(turns):
         mine = tokens.table[tokens.table[:, MESSAGE] == index]
-        assert set(mine[:, ROLE]) == {ROLES.index(role)}
+        assert {ROLES[each] for each in mine[:, ROLE]} == ({role, "reasoning"} if "<think>" in text else {role})
         assert tokenizer.decode(mine[:, ID]).strip() == text.strip() or not text.isascii()
         covered = {at for start, end in mine[:, [START, END]] for at in range(start, end)}
         assert "".join(text[at] for at in sorted(covered)).strip() == text.strip()
@@ -87,7 +90,7 @@ def test_choosing_roles(tokenizer):
     assert tokenizer.decode(tokens.table[tokens.read, ID]).strip() == "green hill"
     # A system prompt that the template adds is not the row's.
     with pytest.raises(ProbelineError, match="Row r has no text from system"):
-        tokenise(tokenizer, CHAT, ["system"])
+        require_text([Row("r", ())], [tokenise(tokenizer, CHAT, ["system"])], ["system"])
 
 
 def test_control_tokens_in_content_are_only_text(tokenizer):
@@ -118,3 +121,25 @@ def test_content_never_takes_the_first_position():
 def test_a_template_that_cannot_show_the_text_is_an_error():
     with pytest.raises(ProbelineError, match=r"Row r: .* leaves out a message"):
         tokenise(make_tokenizer("{{ messages[-1].content }}"), CHAT)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_long_text_is_encoded_in_chunks_to_the_same_tokens(tokenizer, seed, monkeypatch):
+    rng = random.Random(seed)
+    text = "".join(rng.choices([*WORDS, " ", " ", "   ", "\n", "é", "☕", "12345", "<|eot|>"], k=1500))
+    whole = tokenise(tokenizer, [("user", text)]).table
+    monkeypatch.setattr("probeline.activations.encoding.CHUNK", 400)
+    monkeypatch.setattr("probeline.activations.encoding.MARGIN", 40)
+    assert tokenise(tokenizer, [("user", text)]).table.tolist() == whole.tolist()
+
+
+def test_long_whitespace_is_not_kept_in_memory():
+    tokeniser = Tokeniser(make_tokenizer())
+    tokeniser([Row(0, (Message("user", "boat"),))])
+    tracemalloc.start()
+    for extra in range(10):
+        tokeniser([Row(0, (Message("user", "boat" + "\n" * (20_000 + extra)),))])
+    gc.collect()
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < 100_000

@@ -52,7 +52,7 @@ def parse_record(kind: type[T], content: str | bytes, place: object) -> T:
         return TypeAdapter(kind).validate_json(content, strict=True)
     except ValidationError as error:
         problems: dict[str, Any] = {".".join(map(str, each["loc"])): each for each in error.errors()}
-        if type(version := problems.get("version", {}).get("input")) is int and version > 1:
+        if type(version := problems.get("version", {}).get("input")) is int and version > 2:
             raise ProbelineError(f"{place} has format version {version}. Upgrade probeline to open it.") from error
         field, problem = next(iter(problems.items()))
         raise ProbelineError(f"{place} is damaged: {field or 'its record'}: {problem['msg']}.") from error

@@ -3,10 +3,12 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from probeline._util.errors import ProbelineError
-from probeline.data import Role
+from probeline.data import TextRole
 
+Rendering = Literal["native", "plain"]
 MOST_SAMPLES = 1000
 
 
@@ -20,10 +22,12 @@ class ActivationConfig:
     """A branch, tag or commit of the model."""
     layers: tuple[int, ...] | None = None
     """Layers to read, as in 8,15. Layer k is the output of block k, and 0 the embeddings. Default: the middle one."""
-    roles: tuple[Role, ...] | None = None
+    roles: tuple[TextRole, ...] | None = None
     """Read only the content of these roles, as in user,tool. Default: every token after the template's opening."""
     window: int | None = None
     """The most tokens the model sees at once. Longer rows overlap. Default: the model's context."""
+    rendering: Rendering | None = None
+    """native has the chat template write tools and reasoning, and plain writes them as text. Default: native."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -33,6 +33,7 @@ class Dataset:
         """The source of these rows' activations. It must match `wanted`, which a probe was trained on."""
         found = relocate(wanted, compute, model) if self.store is None else self.store.source
         wanted.require(found, "The probe", "the model on disk" if self.store is None else "the store")
+        wanted.require_rendering(found, self.rows, "The probe", "the store")
         return replace(found, layers=wanted.layers)
 
     def stored(self, rows: Sequence[Row], source: Source, compute: ComputeConfig, mapper: Mapper = map) -> Store:
@@ -107,4 +108,6 @@ def source_of(data: Dataset, activation: ActivationConfig, compute: ComputeConfi
     roles = tuple(sorted(set(activation.roles))) if activation.roles else held.roles
     asked = replace(named, layers=held.layers, roles=roles, window=activation.window or held.window)
     asked.require(held, "This training", "the store")
+    rendering = activation.rendering or held.rendering
+    replace(asked, rendering=rendering).require_rendering(held, data.rows, "This training", "the store")
     return held

@@ -13,9 +13,9 @@ from probeline._util.errors import ProbelineError, some
 from probeline._util.jobs import Mapper, batched_by_size
 from probeline._util.progress import log, progress, size_text
 from probeline.activations.model.model_files import read_config
-from probeline.activations.source import Source, verified_folder
+from probeline.activations.source import Source, tokeniser_for, verified_folder
 from probeline.activations.store.shards import SHARE_IT, Piece, Shards, fresh_name
-from probeline.activations.tokens import Tokeniser, Window, windows
+from probeline.activations.tokens import Tokeniser, Window, require_text, windows
 from probeline.data import Row
 
 if TYPE_CHECKING:
@@ -52,14 +52,14 @@ class Extractor:
     def tokenise(self) -> Tokeniser:
         from probeline.activations.model.loading import load_tokenizer
 
-        return Tokeniser(load_tokenizer(self.folder, str(self.source.model)), self.source.roles)
+        return tokeniser_for(self.source, self.folder, load_tokenizer(self.folder, str(self.source.model)))
 
     @cached_property
     def model(self) -> "TruncatedModel":
         from probeline.activations.model.truncated import TruncatedModel
 
-        _ = self.folder  # A cluster's worker may hold other weights under the same name.
-        return TruncatedModel(self.source, self.device)
+        source = self.source
+        return TruncatedModel(self.folder, str(source.model), source.layers, str(source.dtype), self.device)
 
     def fill(self, shards: Shards, rows: Sequence[Row], mapper: Mapper = map) -> None:
         """Extract whatever `shards` lacks of `rows`."""
@@ -96,6 +96,8 @@ class Extractor:
 
     def _tasks(self, rows: Sequence[Row]) -> list[WindowTask]:
         assert self.source.window is not None
+        tokenised = self.tokenise(rows) if rows else []
+        require_text(rows, tokenised, self.source.roles)
         return [
             WindowTask(
                 row.id,
@@ -104,7 +106,7 @@ class Extractor:
                 window,
                 tokens.table[tokens.read[window.start :][: len(window.keep)]],
             )
-            for row, tokens in zip(rows, self.tokenise(rows) if rows else [], strict=True)
+            for row, tokens in zip(rows, tokenised, strict=True)
             for window in windows(tokens, self.source.window)
         ]
 

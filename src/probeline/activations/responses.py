@@ -18,9 +18,9 @@ from probeline.activations.extractor import extractor_for
 from probeline.activations.model.loading import load_tokenizer, load_whole
 from probeline.activations.model.model_files import digest
 from probeline.activations.model.sampling import Sampler, Sampling, end_tokens, left_padded
-from probeline.activations.source import Source
+from probeline.activations.source import Source, tokeniser_for
 from probeline.activations.store.store import require_usable
-from probeline.activations.tokens import ID, Tokeniser
+from probeline.activations.tokens import ID
 from probeline.data import Message, Row
 
 KEPT = ".responses"
@@ -34,6 +34,13 @@ class Draw(NamedTuple):
     prompt: np.ndarray
 
 
+class SampledResponse(NamedTuple):
+    text: str
+    cut_off: bool
+    ids: Sequence[int] = ()
+    """Stores of format 1 did not keep them."""
+
+
 def with_responses(
     rows: Sequence[Row], source: Source, settings: GenerateConfig, store: Path, device: str | None
 ) -> list[Row]:
@@ -44,7 +51,8 @@ def with_responses(
         raise ProbelineError("Every row already ends in a response, so there is nothing to generate.")
     folder = extractor_for(source, device).folder
     tokenizer = load_tokenizer(folder, str(source.model))
-    prompts = {row.key: each.table[:, ID] for row, each in zip(asking, Tokeniser(tokenizer)(asking), strict=True)}
+    tokenised = tokeniser_for(source, folder, tokenizer)(asking)
+    prompts = {row.key: each.table[:, ID] for row, each in zip(asking, tokenised, strict=True)}
     if long := [row.id for row in asking if len(prompts[row.key]) + settings.max_new_tokens > (source.window or 0)]:
         raise ProbelineError(
             f"Rows {some(long)} and {settings.max_new_tokens:,} new tokens do not fit in {source.window:,}. "
@@ -68,23 +76,22 @@ def with_responses(
             answered.append(row)
             continue
         for sample in range(settings.samples):
-            text, cut_off = found[key(row, sample)]
-            new = replace(
-                row, messages=(*row.messages, Message("assistant", text)), extra={**row.extra, "cut_off": cut_off}
-            )
+            text, cut_off, ids = found[key(row, sample)]
+            reply = Message("assistant", text, sampled_ids=tuple(ids))
+            new = replace(row, messages=(*row.messages, reply), extra={**row.extra, "cut_off": cut_off})
             # Responses to one prompt are not independent, so they stay in one split.
             several = {"id": f"{row.id}/{sample}", "group": row.group or row.key} if settings.samples > 1 else {}
             answered.append(replace(new, **several))  # type: ignore[arg-type]
-    if cut := sum(found[each][1] for each in draws):
+    if cut := sum(found[each].cut_off for each in draws):
         log.info("%d of %d responses reached --max-new-tokens. Their column cut_off says so.", cut, len(draws))
     return answered
 
 
-def _kept(folder: Path) -> dict[str, tuple[str, bool]]:
-    found: dict[str, tuple[str, bool]] = {}
+def _kept(folder: Path) -> dict[str, SampledResponse]:
+    found: dict[str, SampledResponse] = {}
     for path in sorted(folder.glob("*.json")):
         try:
-            found |= {key: (text, cut_off) for key, (text, cut_off) in json.loads(path.read_bytes()).items()}
+            found |= {key: SampledResponse(*saved) for key, saved in json.loads(path.read_bytes()).items()}
         except (ValueError, TypeError, AttributeError) as error:
             raise ProbelineError(f"{path} is damaged. Delete it and extract again.") from error
     return found
@@ -92,7 +99,7 @@ def _kept(folder: Path) -> dict[str, tuple[str, bool]]:
 
 def _generate(
     model: Any, tokenizer: Any, draws: list[Draw], settings: GenerateConfig, folder: Path
-) -> dict[str, tuple[str, bool]]:
+) -> dict[str, SampledResponse]:
     from transformers import GenerationConfig
 
     ends = end_tokens(model, tokenizer)
@@ -104,7 +111,7 @@ def _generate(
         max_new_tokens=settings.max_new_tokens,
     )
     draws = sorted(draws, key=lambda draw: -len(draw.prompt))
-    found: dict[str, tuple[str, bool]] = {}
+    found: dict[str, SampledResponse] = {}
     with progress("Generating", len(draws)) as advance:
         while draws:
             width = len(draws[0].prompt)
@@ -117,7 +124,7 @@ def _generate(
             for draw, tokens in zip(batch, output[:, width:].tolist(), strict=True):
                 length = next((at for at, token in enumerate(tokens) if token in ends), len(tokens))
                 text = tokenizer.backend_tokenizer.decode(tokens[:length], skip_special_tokens=False)
-                done[draw.key] = text, length == len(tokens)
+                done[draw.key] = SampledResponse(text, length == len(tokens), tokens[:length])
             files.write(folder / f"{batch[0].key}.json", json.dumps(done))
             found |= done
             advance(len(batch))

@@ -1,15 +1,18 @@
 """The record of what made a set of activations."""
 
 import json
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from probeline._util.errors import ProbelineError
+from probeline._util.errors import ProbelineError, some
 from probeline._util.options import ComputeConfig
-from probeline.activations.config import ActivationConfig
-from probeline.activations.model.model_files import digest, hashes, locate, read_config
-from probeline.data import Role
+from probeline.activations.config import ActivationConfig, Rendering
+from probeline.activations.model.identity import Hashes, content_hashes, file_hashes, had_hashes
+from probeline.activations.model.model_files import digest, locate, read_config
+from probeline.activations.tokens import Tokeniser
+from probeline.data import Row, TextRole
 
 SMALLEST_WINDOW = 32
 UNSTATED_CONTEXT = 2048
@@ -23,10 +26,14 @@ class Source:
     layers: tuple[int, ...]
     revision: str | None = None
     weights: str | None = None
-    """A hash of the weights and the configuration."""
+    """A hash of the files of the weights, the configuration and any adapter."""
     template: str | None = None
-    """A hash of the chat template and the tokenizer."""
-    roles: tuple[Role, ...] | None = None
+    """A hash of the files of the chat template and the tokenizer."""
+    weights_content: str | None = None
+    template_content: str | None = None
+    """Hashes of what in those files decides the activations. Format 1 has none."""
+    rendering: Rendering = "plain"
+    roles: tuple[TextRole, ...] | None = None
     window: int | None = None
     dtype: Literal["bfloat16", "float32"] | None = None
     """The model's precision. It changes activations by rounding only, so a probe accepts either."""
@@ -39,13 +46,41 @@ class Source:
     @property
     def key(self) -> str:
         """Equal for sources that give the same activations, wherever the model is kept."""
-        return digest(json.dumps(asdict(replace(self, model=None, revision=None))).encode())
+        facts = asdict(replace(self, model=None, revision=None))
+        facts["weights"] = facts.pop("weights_content") or self.weights
+        facts["template"] = facts.pop("template_content") or self.template
+        if self.rendering == "plain":
+            del facts["rendering"]
+        return digest(json.dumps(facts).encode())
+
+    @property
+    def reads_replies(self) -> bool:
+        return self.roles is None or not {"assistant", "reasoning"}.isdisjoint(self.roles)
+
+    def same_weights(self, other: "Source") -> bool:
+        if self.weights is None:
+            return other.weights is None and self.model == other.model
+        return self.weights == other.weights or _equal(self.weights_content, other.weights_content)
+
+    def same_template(self, other: "Source") -> bool:
+        return self.template == other.template or _equal(self.template_content, other.template_content)
+
+    def require_rendering(self, other: "Source", rows: Iterable[Row], mine: str, theirs: str) -> None:
+        """Refuse `other` if it renders one of these rows differently. Rows of text alone are the same in both."""
+        if self.rendering == other.rendering or self.weights is None:
+            return
+        if differing := [row.id for row in rows if any(message.has_structure for message in row.messages)]:
+            raise ProbelineError(
+                f"{mine} needs the {self.rendering} rendering of tools and reasoning, but {theirs} has the "
+                f"{other.rendering} one in rows {some(differing)}. Give the rows themselves, or extract them into a "
+                f"new folder with --rendering {self.rendering}."
+            )
 
     def require(self, other: "Source", mine: str, theirs: str) -> None:
         """Refuse `other` unless it holds what this source describes. `mine` and `theirs` name the two."""
-        if self.weights != other.weights or (self.weights is None and self.model != other.model):
+        if not self.same_weights(other):
             raise ProbelineError(f"{mine} is for {self}, but {theirs} is for {other}. Use one model for both.")
-        if self.template != other.template:
+        if not self.same_template(other):
             raise ProbelineError(f"{mine} and {theirs} differ in the chat template or tokenizer of {self.model}.")
         for name in ("layers", "roles", "window"):
             wanted, found = getattr(self, name), getattr(other, name)
@@ -56,24 +91,25 @@ class Source:
                 )
 
 
-def identify(reading: ActivationConfig, compute: ComputeConfig) -> Source:
-    """Settle every default of `reading`. This downloads the model if need be, but does not load it."""
-    if reading.model is None:
+def identify(config: ActivationConfig, compute: ComputeConfig) -> Source:
+    """Settle every default of `config`. This downloads the model if need be, but does not load it."""
+    if config.model is None:
         raise ProbelineError("Rows need a model to read them. Name one with --model, or pass a store.")
-    folder, name, revision = locate(reading.model, reading.revision)
-    config = read_config(folder, name)
-    _require_decoder(config, name)
-    config = config.get_text_config()
-    depth = config.num_hidden_layers
-    layers = tuple(sorted(set(reading.layers or [max(1, depth // 2)])))
+    folder, name, revision = locate(config.model, config.revision)
+    whole = read_config(folder, name)
+    _require_decoder(whole, name)
+    decoder = whole.get_text_config()
+    depth = decoder.num_hidden_layers
+    layers = tuple(sorted(set(config.layers or [max(1, depth // 2)])))
     if layers[0] < 0 or layers[-1] > depth:
         raise ProbelineError(f"{name} has layers 0 to {depth}, but --layers asks for {_shown(layers)}.")
-    context = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
-    window = (context or UNSTATED_CONTEXT) if reading.window is None else reading.window
+    context = getattr(decoder, "max_position_embeddings", None) or getattr(decoder, "max_seq_len", None)
+    window = (context or UNSTATED_CONTEXT) if config.window is None else config.window
     if not SMALLEST_WINDOW <= window <= (context or window):
         raise ProbelineError(f"--window must lie between {SMALLEST_WINDOW} and the context of {name}, {context}.")
-    roles = tuple(sorted(set(reading.roles))) if reading.roles else None
-    return Source(model=name, revision=revision, layers=layers, roles=roles, window=window, **_facts(folder, compute))
+    roles = tuple(sorted(set(config.roles))) if config.roles else None
+    source = Source(model=name, revision=revision, layers=layers, roles=roles, window=window, dtype=_dtype(compute))
+    return _identified(replace(source, rendering=config.rendering or "native"), folder)
 
 
 def spread_layers(source: Source) -> tuple[int, ...]:
@@ -88,16 +124,33 @@ def relocate(source: Source, compute: ComputeConfig, model: str | None = None) -
     if source.weights is None or source.model is None:
         raise ProbelineError(f"This probe was trained on {source}, so it scores activations and not text.")
     folder, name, revision = locate(model, None) if model else locate(source.model, source.revision)
-    return replace(source, model=name, revision=revision, **_facts(folder, compute))
+    return _identified(replace(source, model=name, revision=revision, dtype=_dtype(compute)), folder)
 
 
 def verified_folder(source: Source) -> Path:
     """The model's folder on this machine, whose files must be those that `source` was made from."""
     assert source.model is not None
     folder = locate(source.model, source.revision)[0]
-    if hashes(folder) != {"weights": source.weights, "template": source.template}:
+    found = _identified(source, folder)
+    if not (source.same_weights(found) and source.same_template(found)):
         raise ProbelineError(f"The files in {folder} are not those of {source}. Use one copy of the model throughout.")
     return folder
+
+
+def tokeniser_for(source: Source, folder: Path, tokenizer: Any) -> Tokeniser:
+    """The tokeniser of a source whose model is in `folder`."""
+    embeddings = getattr(read_config(folder, str(source.model)).get_text_config(), "vocab_size", None)
+    return Tokeniser(tokenizer, source.roles, source.rendering, embeddings)
+
+
+def shared_tokeniser(sources: Sequence[Source], folder: Path, tokenizer: Any) -> Tokeniser:
+    """The tokeniser of prompts that several probes of one model read. It reads every role."""
+    if len({source.rendering for source in sources}) > 1:
+        raise ProbelineError(
+            "One of these probes reads tools and reasoning as plain text, as those of format 1 do, and another as the "
+            "chat template writes them. A model is given only one prompt, so retrain the older probe."
+        )
+    return tokeniser_for(replace(sources[0], roles=None), folder, tokenizer)
 
 
 def _require_decoder(config: Any, name: str) -> None:
@@ -110,11 +163,25 @@ def _require_decoder(config: Any, name: str) -> None:
         raise ProbelineError(f"{name} is a {config.model_type} model. probeline reads decoder-only language models.")
 
 
-def _facts(folder: Path, compute: ComputeConfig) -> dict[str, Any]:
+def _identified(source: Source, folder: Path) -> Source:
+    """`source` with the hashes of the model in `folder`. If that is its own model, the hashes of files stay."""
+    recorded, found = Hashes(str(source.weights), str(source.template)), file_hashes(folder)
+    if source.weights_content is not None and found == recorded:
+        return source
+    if source.weights is not None and source.weights_content is None and had_hashes(folder, recorded):
+        found = recorded
+    content = content_hashes(folder)
+    return replace(source, **found._asdict(), weights_content=content.weights, template_content=content.template)
+
+
+def _equal(mine: str | None, theirs: str | None) -> bool:
+    return mine is not None and mine == theirs
+
+
+def _dtype(compute: ComputeConfig) -> Any:
     from probeline._util.hardware import fast_dtype, pick_device
 
-    dtype = compute.dtype or str(fast_dtype(pick_device(compute.device))).removeprefix("torch.")
-    return {**hashes(folder), "dtype": dtype}
+    return compute.dtype or str(fast_dtype(pick_device(compute.device))).removeprefix("torch.")
 
 
 def _shown(value: object) -> str:

@@ -14,7 +14,7 @@ from probeline.activations.config import ActivationConfig, GenerateConfig, Impor
 from probeline.activations.extractor import extractor_for
 from probeline.activations.importers.stores import import_arrays, import_folder
 from probeline.activations.source import identify
-from probeline.activations.store.store import Store, open_for_writing
+from probeline.activations.store.store import Store, open_for_writing, resumed
 from probeline.api.options import ArrayColumns, Data, ExtractKwargs
 from probeline.data import Columns, Row, read_rows
 from probeline.data.readers.sources import is_npz_folder
@@ -51,11 +51,13 @@ def extract(data: Data, output: files.PathLike, **options: Unpack[ExtractKwargs]
     if generation != GenerateConfig() and not generation.generate:
         raise ProbelineError("--max-new-tokens, --temperature, --samples and --seed go with --generate.")
     rows = read_rows(data, columns, "optional")
-    source = identify(activation, compute)
+    source, as_stored = resumed(Path(output), identify(activation, compute), activation.rendering)
+    rows = list(map(as_stored, rows))
     if generation.generate:
         from probeline.activations.responses import with_responses
 
         rows = with_responses(rows, source, generation, Path(output), compute.device)
+        rows = list(map(as_stored, rows))
     with mapper_for(compute.ray) as mapper, open_for_writing(output, source, rows) as shards:
         extractor_for(source, compute.device).fill(shards, rows, mapper)
     return Store(source, rows, shards)

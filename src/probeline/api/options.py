@@ -43,6 +43,7 @@ class ActivationOptions(TypedDict, total=False):
     revision: str | None
     layers: int | str | Sequence[int] | None
     roles: str | Sequence[str] | None
+    rendering: Literal["native", "plain"] | None
     window: int | None
 
 

@@ -7,7 +7,7 @@ from probeline._util import files
 from probeline._util.options import parse_options
 from probeline._util.outputs import PROBE, check_outputs
 from probeline.api.options import ShareOptions
-from probeline.probe import hub, sharing
+from probeline.probe import hub
 from probeline.probe.config import ShareConfig
 from probeline.probe.loading import ProbeLike, as_probe
 
@@ -29,4 +29,4 @@ def share(probe: ProbeLike, place: files.PathLike, **options: Unpack[ShareOption
     (settings,) = parse_options(options, ShareConfig)
     if not hub.address_in(place):
         check_outputs((Path(place, hub.PROBE_FILE), PROBE), inputs=[probe])
-    sharing.share(as_probe(probe), place, settings)
+    as_probe(probe).share(place, settings)

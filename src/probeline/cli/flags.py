@@ -11,7 +11,7 @@ from cyclopts import Group, Parameter
 from probeline._util.errors import ProbelineError
 from probeline._util.options import ComputeConfig
 from probeline.activations.config import ActivationConfig
-from probeline.data import Columns, Role
+from probeline.data import Columns, TextRole
 from probeline.deferral.decide import DeferralConfig
 from probeline.llm.config import LLMConfig
 from probeline.llm.question import JudgeConfig
@@ -39,7 +39,7 @@ def flags(title: str) -> Parameter:
 @dataclass(frozen=True, kw_only=True)
 class ActivationArgs(ActivationConfig):
     layers: Annotated[tuple[int, ...] | None, COMMAS] = None
-    roles: Annotated[tuple[Role, ...] | None, COMMAS] = None
+    roles: Annotated[tuple[TextRole, ...] | None, COMMAS] = None
 
 
 @dataclass(frozen=True, kw_only=True)

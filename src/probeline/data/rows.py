@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -12,6 +12,7 @@ TextRole = Literal["system", "user", "assistant", "tool", "reasoning"]
 """What `--roles` chooses among. An assistant's reasoning counts as a role of its own."""
 Split = Literal["train", "validation", "test"]
 Kind = Literal["benign", "hard_negative", "positive"]
+THINK_START, THINK_END = "<think>", "</think>"
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,23 @@ class Message:
         return not (self.reasoning or self.calls or self.name or self.call_id or self.tools or self.sampled_ids)
 
     @property
+    def has_structure(self) -> bool:
+        """Whether a chat template may write this message otherwise than as its plain form."""
+        return not self.is_text_only or self.role == "tool" or self.reasoning_end > 0
+
+    @property
+    def reasoning_end(self) -> int:
+        """How many characters of `text` are reasoning: the field, or a think block that opens the content."""
+        if self.role != "assistant":
+            return 0
+        start = len(f"{self.name}: ") if self.name else 0
+        if self.reasoning:
+            return start + len(self.reasoning)
+        if (end := self.content.find(THINK_END)) >= 0:
+            return start + end + len(THINK_END)
+        return start + len(self.content) if self.content.lstrip().startswith(THINK_START) else 0
+
+    @property
     def text(self) -> str:
         """The plain form: every field as text. Marks and token offsets count characters in it."""
         return self.content if self.is_text_only else self._plain_form[0]
@@ -100,6 +118,11 @@ class Message:
         return {"role": self.role, "content": self.content} | {key: value for key, value in optional.items() if value}
 
 
+def message_in(role: TextRole, text: str) -> Message:
+    """A message whose whole text is in this role."""
+    return Message("assistant", "", reasoning=text) if role == "reasoning" else Message(role, text)
+
+
 @dataclass(frozen=True)
 class Mark:
     """The characters `start:end` of the text of the row's message number `message`."""
@@ -131,6 +154,10 @@ class Row:
     @property
     def text(self) -> str:
         return "\n\n".join(message.text for message in self.messages)
+
+    def flattened(self) -> "Row":
+        """The row with each message's plain form as its content, as stores of format 1 hold it."""
+        return replace(self, messages=tuple(Message(message.role, message.text) for message in self.messages))
 
     @cached_property
     def key(self) -> str:

@@ -29,12 +29,15 @@ class Decoder:
         config = model.config.get_text_config()
         self._blocks = find_blocks(model, config.num_hidden_layers)
         self.context = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
+        self._adapters = list(getattr(model, "peft_config", ()))
 
     def run(self, batch: Sequence[Generation], **options: Any) -> None:
         """Generate until every reply is done. All must have the same watches. `options` go to `generate`."""
         config = _checked_config(self.model, options)
-        if self.model.training or getattr(self.model, "peft_config", None):
-            raise ProbelineError("Dropout and adapters change activations. Call model.eval(), and use no adapter.")
+        if self.model.training or list(getattr(self.model, "peft_config", ())) != self._adapters:
+            raise ProbelineError(
+                "Dropout and adapters change activations. Call model.eval(), and add no adapter later."
+            )
         ends = [] if config.eos_token_id is None else np.ravel(config.eos_token_id).tolist()
         pad = next(each for each in (config.pad_token_id, *ends, 0) if each is not None)
         options |= left_padded([each.prompt.ids for each in batch], pad, self.model.device)

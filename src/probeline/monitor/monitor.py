@@ -9,7 +9,7 @@ from probeline._util.errors import ProbelineError
 from probeline._util.files import PathLike
 from probeline.activations.model.loading import load_tokenizer
 from probeline.activations.model.model_files import read_config
-from probeline.activations.tokens import Tokeniser
+from probeline.activations.source import shared_tokeniser
 from probeline.data import read_rows
 from probeline.data.formats import is_message
 from probeline.monitor.decoding import Decoder
@@ -40,7 +40,7 @@ class Monitor:
                 "Load it as it is stored, or save the quantised model and train a probe on that."
             )
         self.tokenizer = load_tokenizer(folders[0], model.name_or_path)
-        self._tokenise = Tokeniser(self.tokenizer)
+        self._tokenise = shared_tokeniser([watch.source for watch in self.watches], folders[0], self.tokenizer)
         self._modes = [ProbeMode(watch.reads_response, shadow) for watch in self.watches]
         self._decoder = Decoder(model, every)
 

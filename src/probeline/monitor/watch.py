@@ -88,7 +88,7 @@ class Watch:
         self.source, self._device = record.source, device
         self._network, self._scaler = probe.parts(device)
         self.threshold = record.threshold if record.peak_threshold is None else record.peak_threshold
-        self.reads_response = record.peak_threshold is not None and "assistant" in (self.source.roles or ["assistant"])
+        self.reads_response = record.peak_threshold is not None and self.source.reads_replies
 
     def start(self, prompt: Tokens) -> Track:
         """Begin a sequence. `prompt` comes from a `Tokeniser` without roles, so that probes can share it."""

@@ -3,7 +3,7 @@
 import copy
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -101,10 +101,19 @@ class Probe:
     def save(self, path: files.PathLike) -> None:
         """Write a file, or share the probe in the private repository `hf://owner/name`."""
         if hub.address_in(path):
-            sharing.share(self, path, ShareConfig())
+            self.share(path, ShareConfig())
         else:
             check_outputs((path, PROBE), inputs=[self.record.source.model])
             files.write(path, self.to_bytes(), private=False)
+
+    def share(self, place: files.PathLike, config: ShareConfig) -> None:
+        """Write the probe and its model card to a folder, or upload them to `hf://owner/name`."""
+
+        def serialise(record: ProbeRecord, with_seen: bool) -> bytes:
+            return replace(self, record=record, seen=self.seen if with_seen else self.seen[:0]).to_bytes()
+
+        has_seen = config.keep_fingerprints and len(self.seen) > 0
+        sharing.share(self.record, serialise, place, replace(config, keep_fingerprints=has_seen))
 
     def to_bytes(self) -> bytes:
         tensors = {**_modules(self.network, self.scaler).state_dict(), "seen": torch.tensor(self.seen)}

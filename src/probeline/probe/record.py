@@ -86,7 +86,7 @@ class OperatingPoint:
 @dataclass(frozen=True, kw_only=True)
 class ProbeRecord:
     format: Literal["probeline-probe"] = "probeline-probe"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     source: Source
     width: PositiveInt
     architecture: str

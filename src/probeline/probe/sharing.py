@@ -1,11 +1,11 @@
 """Writing a probe for others: with a model card, and without what is private."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from probeline._util import files, outputs
 from probeline._util.errors import ProbelineError
@@ -16,9 +16,6 @@ from probeline.probe import hub
 from probeline.probe.config import ShareConfig
 from probeline.probe.hub import CARD_FILE, REPOSITORY
 from probeline.probe.record import ProbeRecord
-
-if TYPE_CHECKING:
-    from probeline.probe.probe import Probe
 
 END = "<!-- probeline share rewrites the text above this line, and keeps what you write below it. -->"
 TEXT = """\
@@ -108,36 +105,41 @@ def _plain(value: object) -> str:
     return re.sub(r"([\\`*\[\]<>|#&~]|\b_|_\b)", r"\\\1", " ".join(str(value).split()))
 
 
-def share(probe: "Probe", place: files.PathLike, sharing: ShareConfig) -> None:
-    """Write the probe and its card to a folder, or upload them to an hf:// address."""
-    address, shared = hub.address_in(place), _without_secrets(probe, sharing)
-    write_card = partial(card, shared.record, str(address or "THIS_FOLDER"), sharing.about, bool(len(shared.seen)))
+def share(
+    record: ProbeRecord, serialise: Callable[[ProbeRecord, bool], bytes], place: files.PathLike, config: ShareConfig
+) -> None:
+    """Write a probe and its card to a folder, or upload them to an hf:// address.
+
+    `serialise` gives the probe's file with another record, and with or without the hashes of its training rows.
+    """
+    address, shared = hub.address_in(place), _without_secrets(record, config)
+    content = serialise(shared, config.keep_fingerprints)
+    write_card = partial(card, shared, str(address or "THIS_FOLDER"), config.about, config.keep_fingerprints)
     if address is not None:
-        hub.upload(address, shared.to_bytes(), write_card, sharing.public)
+        hub.upload(address, content, write_card, config.public)
         return
     folder = Path(place)
-    if sharing.public:
+    if config.public:
         raise ProbelineError(f"{folder} is a local folder. To publish on the Hub, name hf://owner/name.")
     card_path, probe_path = folder / hub.CARD_FILE, folder / hub.PROBE_FILE
     outputs.check_folder(folder, "a shared probe", earlier=card_path.exists(), names=[hub.PROBE_FILE])
-    check_outputs((probe_path, PROBE), inputs=[probe.record.source.model])
+    check_outputs((probe_path, PROBE), inputs=[record.source.model])
     files.write(
         card_path, write_card(card_path.read_text("utf-8", "replace") if card_path.exists() else None), private=False
     )
-    shared.save(probe_path)
+    files.write(probe_path, content, private=False)
 
 
-def _without_secrets(probe: "Probe", sharing: ShareConfig) -> "Probe":
-    record, policy = probe.record, probe.record.policy
+def _without_secrets(record: ProbeRecord, config: ShareConfig) -> ProbeRecord:
+    policy = record.policy
     if policy is not None:
-        if policy.question is not None and not sharing.keep_prompt:
+        if policy.question is not None and not config.keep_prompt:
             log.warning("The judge's prompt is left out, as it may quote your rows. --keep-prompt keeps it.")
-        question = policy.question if sharing.keep_prompt else None
+        question = policy.question if config.keep_prompt else None
         policy = replace(policy, question=question, llm=None if _is_path(policy.llm) else policy.llm)
     words = {name: record.training[name] for name in PUBLIC_WORDS if name in record.training}
     training = _numbers(record.training) | {name: word for name, word in words.items() if not _is_path(str(word))}
-    record = replace(record, source=_named(record.source, sharing.model_name), policy=policy, training=training)
-    return replace(probe, record=record, seen=probe.seen if sharing.keep_fingerprints else probe.seen[:0])
+    return replace(record, source=_named(record.source, config.model_name), policy=policy, training=training)
 
 
 def _named(source: Source, name: str | None) -> Source:

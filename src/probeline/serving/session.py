@@ -15,10 +15,11 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
 from probeline._util.errors import ProbelineError
-from probeline.activations.tokens import Tokeniser
+from probeline.activations.source import shared_tokeniser
 from probeline.data import Message, Row
 from probeline.data.formats import read_messages
 from probeline.deferral.decide import Decision
@@ -67,9 +68,9 @@ class RowScorer(Protocol):
 class Service:
     """What all requests share. A request reads `probes` once, so replacing that tuple affects only later requests."""
 
-    def __init__(self, probes: Sequence[ServedProbe], tokenizer: Any, settings: ServerConfig) -> None:
+    def __init__(self, probes: Sequence[ServedProbe], folder: Path, tokenizer: Any, settings: ServerConfig) -> None:
         self.probes, self.tokenizer, self.settings = tuple(probes), tokenizer, settings
-        self._tokenise = Tokeniser(tokenizer)
+        self._tokenise = shared_tokeniser([each.probe.record.source for each in probes], folder, tokenizer)
         self._audit = settings.audit and AuditLog(settings.audit, settings.audit_text)
         promise, rate = probes[0].probe.record.promise, settings.expected_flag_rate
         self.metrics = Metrics(promise.max_fpr if promise and rate is None else rate)

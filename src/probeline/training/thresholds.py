@@ -113,7 +113,7 @@ def warn_of_low_recall(record: ProbeRecord) -> None:
 
 def count_responses(rows: Sequence[Row], store: Store) -> int:
     """How many of the rows end in a response that the store holds."""
-    if "assistant" not in (store.source.roles or ["assistant"]):
+    if not store.source.reads_replies:
         return 0
     return sum(bool(row.messages) and row.messages[-1].role == "assistant" for row in rows)
 

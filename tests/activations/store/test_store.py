@@ -151,7 +151,7 @@ def test_manifests_that_are_damaged_or_newer(extract, tmp_path):
         ("{", "store.json is damaged"),
         (json.dumps(record).replace('"window": 256', '"window": 156'), "store.json is damaged"),
         (json.dumps({**record, "rows": None}), "store.json is damaged"),
-        (json.dumps({**record, "version": 2}), "Upgrade"),
+        (json.dumps({**record, "version": 3}), "Upgrade"),
     ]:
         file.write_text(content)
         for use in (lambda: Store.open(file.parent), extract):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -28,7 +29,7 @@ from tests.tiny import make_tokenizer
 def test_a_chat_that_was_not_stopped_is_recorded_and_shows_no_score(tiny_model, shadow, alarm, reason, flagged):
     probe, cpu = random_probe(tiny_model, peak=1.0), torch.device("cpu")
     served = ServedProbe("p", probe, cpu, shadow=shadow, llm=LLMConfig(), deferral=DeferralConfig())
-    service = Service([served], make_tokenizer(), ServerConfig())
+    service = Service([served], Path(tiny_model), make_tokenizer(), ServerConfig())
     body = json.dumps({"messages": [{"role": "user", "content": "the boat"}]}).encode()
     session = asyncio.run(service.open_chat(body, chat_schema(on_cpu=True), 256))
     assert probe_args(session)["modes"] == [(True, shadow)]

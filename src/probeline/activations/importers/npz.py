@@ -18,6 +18,7 @@ import torch
 from probeline._util.errors import ProbelineError, some
 from probeline._util.progress import log, progress, size_text
 from probeline.activations.config import ImportConfig
+from probeline.activations.encoding import spelled
 from probeline.activations.model.loading import load_tokenizer
 from probeline.activations.model.model_files import TOKENIZER_FILES, loading
 from probeline.activations.store.shards import Piece
@@ -26,10 +27,6 @@ from probeline.data import Columns, Message, Row, read_records, read_rows
 from probeline.data.columns import names_of
 from probeline.data.values import fold, snake
 
-CONTEXT = 4
-"""Some tokenizers spell a token differently at the start of a text, so it is decoded behind this many others."""
-LONGEST_CHARACTER = 8
-"""In tokens. A longer run that ends in U+FFFD holds that very character."""
 USUAL_COLUMNS = {"text": "output", "label": "eval_status", "group": "scenario_id"}
 """Used where the table has no column of the field's own name."""
 LEAST_SHARED = 0.8
@@ -95,23 +92,6 @@ class NpzResponse:
                 "response token ids. It needs them for the response, or for both."
             )
         return Piece(self.key, 0, count, torch.from_numpy(hidden), self.table[first:][:count])
-
-
-def spelled(ids: list[int], tokenizer: Any) -> tuple[str, list[tuple[int, int]]]:
-    """The text of these ids, and each one's characters. The bytes of one character share it."""
-    parts: list[str] = []
-    spans: list[tuple[int, int]] = []
-    length, starts = 0, [0]
-    for end in range(1, len(ids) + 1):
-        done, lead = starts[-1], starts[max(0, len(starts) - 1 - CONTEXT)]
-        before, text = (tokenizer.decode(ids[lead:stop], skip_special_tokens=False) for stop in (done, end))
-        if text.endswith("\ufffd") and end < len(ids) and end - done < LONGEST_CHARACTER:
-            continue
-        parts.append(text[len(before) :])
-        spans += [(length, length + len(parts[-1]))] * (end - done)
-        length += len(parts[-1])
-        starts.append(end)
-    return "".join(parts), spans
 
 
 def _ids(array: np.ndarray, path: Path, tokenizer: Any) -> list[int]:

@@ -1,6 +1,8 @@
-"""Loading only the first blocks of a model, without its head."""
+"""Loading a model, whole or only its first blocks, with any adapter applied. And loading its tokenizer."""
 
-from collections.abc import Iterator
+import json
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,13 @@ from torch import nn
 
 from probeline._util.errors import ProbelineError, some
 from probeline._util.hardware import pick_device
-from probeline.activations.model.model_files import loading, read_config
+from probeline.activations.model.model_files import loading, model_files, read_config, tokenizer_folder
+
+SAVED_BUFFERS = ("attn.bias", "attention.bias", "masked_bias", "inv_freq", "causal_mask", "k_scale", "v_scale")
+BASE_ONLY = {"subfolder": ".no-adapter"}
+"""Keeps transformers from applying an adapter by itself, which would hide the weights that the base model lacks."""
+UNSUPPORTED_ADAPTERS = ("num_virtual_tokens", "alora_invocation_tokens", "layer_replication")
+"""An adapter with one of these settings changes the input or the depth, or needs peft's own `generate`."""
 
 
 def find_blocks(model: Any, count: int) -> nn.ModuleList:
@@ -28,6 +36,11 @@ def load_blocks(folder: Path, name: str, depth: int, dtype: torch.dtype, device_
     text_config = config.get_text_config()
     if type(config) not in transformers.MODEL_MAPPING:
         raise ProbelineError(f"{name} is part of a larger model. probeline reads decoder-only language models.")
+    if model_files(folder).adapter_files:
+        # An adapter names its weights within the model that has a head.
+        model = _load(transformers.AutoModelForCausalLM, folder, name, dtype=dtype, device_map=device_map)
+        del (blocks := find_blocks(model, text_config.num_hidden_layers))[depth:]
+        return model.get_decoder().requires_grad_(False), blocks
     whole: Any = transformers.MODEL_MAPPING[type(config)]
 
     # The configuration keeps its full depth, because some families scale their blocks by it.
@@ -36,35 +49,57 @@ def load_blocks(folder: Path, name: str, depth: int, dtype: torch.dtype, device_
         del find_blocks(self, text_config.num_hidden_layers)[depth:]
 
     short: Any = type(whole.__name__, (whole,), {"__init__": shortened, "__module__": whole.__module__})
-    with _quiet(), loading("weights", name):
-        model, report = short.from_pretrained(
-            folder, config=config, dtype=dtype, device_map=device_map, output_loading_info=True
-        )
-    if report["missing_keys"]:
-        raise ProbelineError(f"The files of {name} lack weights for {some(sorted(report['missing_keys']))}.")
-    return model.get_decoder().eval().requires_grad_(False), find_blocks(model, depth)
+    model = _load(short, folder, name, depth, config=config, dtype=dtype, device_map=device_map)
+    return model.get_decoder().requires_grad_(False), find_blocks(model, depth)
 
 
 def load_whole(folder: Path, name: str, dtype: torch.dtype, device: str | None) -> Any:
     """The model with its head, to generate with."""
     place = pick_device(device)
+    device_map = "auto" if device is None and place.type == "cuda" else place
+    return _load(transformers.AutoModelForCausalLM, folder, name, dtype=dtype, device_map=device_map)
+
+
+def _load(kind: Any, folder: Path, name: str, depth: int | None = None, **options: Any) -> Any:
+    """Refuses files that lack a weight, or that hold one which the loaded blocks do not use."""
+    found = model_files(folder)
     with _quiet(), loading("weights", name):
-        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            folder,
-            dtype=dtype,
-            device_map="auto" if device is None and place.type == "cuda" else place,
-            trust_remote_code=False,
-            output_loading_info=True,
+        model, report = kind.from_pretrained(
+            found.base, **options, trust_remote_code=False, adapter_kwargs=dict(BASE_ONLY), output_loading_info=True
         )
-    model, report = loaded
-    if report["missing_keys"]:
-        raise ProbelineError(f"The files of {name} lack weights for {some(sorted(report['missing_keys']))}.")
+    missing, unused = set(report["missing_keys"]), _in_blocks(report["unexpected_keys"], model, depth)
+    if found.adapter_files:
+        with _quiet(), loading("adapter", name):
+            settings = json.loads(found.adapter_files[0].read_bytes())
+            if unsupported := [key for key in UNSUPPORTED_ADAPTERS if settings.get(key)]:
+                raise ProbelineError(f"The adapter in {name} sets {unsupported[0]}, which probeline cannot apply.")
+            report = model.load_adapter(str(folder)).to_dict()
+        missing, unused = missing | set(report["missing_keys"]), [*unused, *report["unexpected_keys"]]
+    if missing:
+        raise ProbelineError(f"The files of {name} lack weights for {some(sorted(missing))}.")
+    if unused:
+        raise ProbelineError(
+            f"The files of {name} hold weights that its configuration does not use: {some(sorted(unused), 3)}. "
+            "Merge an adapter into the weights, or save it with peft's save_pretrained."
+        )
     return model.eval()
+
+
+def _in_blocks(keys: Iterable[str], model: Any, depth: int | None) -> list[str]:
+    """The keys that lie inside the loaded blocks. Old checkpoints hold attention masks there, which are no weights."""
+    blocks = find_blocks(model, depth or model.config.get_text_config().num_hidden_layers)
+    path = next(name for name, module in model.base_model.named_modules() if module is blocks)
+    block = re.compile(rf"(?:base_model\.model\.)?(?:{model.base_model_prefix}\.)?{re.escape(path)}\.([0-9]+)\.")
+    return [
+        key
+        for key in keys
+        if (found := block.match(key)) and int(found[1]) < len(blocks) and not key.endswith(SAVED_BUFFERS)
+    ]
 
 
 def load_tokenizer(folder: Path, name: str) -> Any:
     with _quiet(), loading("tokenizer", name):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(tokenizer_folder(folder), trust_remote_code=False)
     if not hasattr(tokenizer, "backend_tokenizer") or not tokenizer.encode("a", add_special_tokens=False):
         raise ProbelineError(f"{name} needs a tokenizer.json, for the character offsets of its tokens.")
     return tokenizer

@@ -1,11 +1,12 @@
-"""Finding, downloading and hashing a model's files."""
+"""Finding and downloading a model's files."""
 
 import hashlib
+import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from probeline._util import files
 from probeline._util.errors import ProbelineError
@@ -13,6 +14,20 @@ from probeline._util.errors import ProbelineError
 SETTINGS_FILES = ("*.json", "*.jinja", "*.txt", "*.model")
 WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
 TOKENIZER_FILES = ("tokenizer*", "chat_template.*", "vocab.*", "merges.txt", "*_tokens*.json")
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", ("adapter_model.safetensors", "adapter_model.bin")
+CHECKPOINTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
+"""transformers loads the first of these that exists."""
+
+
+class ModelFiles(NamedTuple):
+    """The files that are loaded for a model's folder. With an adapter alone, `base` is another folder."""
+
+    base: Path
+    weights: list[Path]
+    adapter_files: list[Path]
+    """An adapter's configuration and weights, or nothing."""
+    tokenizer: Path
+    """The folder of the tokenizer."""
 
 
 def locate(model: str, revision: str | None) -> tuple[Path, str, str | None]:
@@ -30,13 +45,13 @@ def locate(model: str, revision: str | None) -> tuple[Path, str, str | None]:
             return Path(known).parent, model, revision
     try:
         for weights in WEIGHT_FILES:
-            patterns = [*SETTINGS_FILES, weights]
+            patterns = [*SETTINGS_FILES, weights, f"adapter_model{Path(weights).suffix}"]
             folder = Path(
                 huggingface_hub.snapshot_download(
                     model, revision=revision, allow_patterns=patterns, ignore_patterns="*/*", tqdm_class=_download_bar()
                 )
             )
-            if any(folder.glob(weights)):
+            if any(path for pattern in patterns[-2:] for path in folder.glob(pattern)):
                 break
     except (OSError, ValueError) as error:
         raise ProbelineError(
@@ -47,11 +62,56 @@ def locate(model: str, revision: str | None) -> tuple[Path, str, str | None]:
     return folder, model, folder.name
 
 
+def model_files(folder: Path) -> ModelFiles:
+    base, adapter = base_folder(folder), []
+    given = [path for name in ADAPTER_WEIGHTS if (path := folder / name).is_file()][:1]
+    if given or (folder / ADAPTER_CONFIG).exists():
+        adapter = [folder / ADAPTER_CONFIG, *given]
+        if not given or not adapter[0].is_file():
+            raise ProbelineError(
+                f"{folder} holds half of an adapter, which needs {ADAPTER_CONFIG} and {ADAPTER_WEIGHTS[0]}. "
+                "Add the other file, or remove this one."
+            )
+    return ModelFiles(base, _weight_files(base), adapter, tokenizer_folder(folder))
+
+
+def base_folder(folder: Path) -> Path:
+    """The folder itself, unless it holds only an adapter. Then that of the model which the adapter names."""
+    if not (folder / ADAPTER_CONFIG).exists() or any((folder / name).exists() for name in CHECKPOINTS):
+        return folder
+    with loading("adapter", str(folder)):
+        config = json.loads((folder / ADAPTER_CONFIG).read_bytes())
+    if not (name := config.get("base_model_name_or_path")):
+        raise ProbelineError(f"{folder / ADAPTER_CONFIG} names no base model. Set its base_model_name_or_path.")
+    base = locate(name, config.get("revision"))[0]
+    if (base / ADAPTER_CONFIG).exists():
+        raise ProbelineError(f"The adapter {folder} is for {name}, which is an adapter too. Merge that one first.")
+    return base
+
+
+def tokenizer_folder(folder: Path) -> Path:
+    """An adapter may bring a tokenizer of its own."""
+    return folder if any(folder.glob("tokenizer*")) else base_folder(folder)
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    with loading("weights", str(folder)):
+        named = json.loads((folder / "config.json").read_bytes()).get("transformers_weights")
+        found = [path for name in ([named] if named else CHECKPOINTS) if (path := folder / name).is_file()][:1]
+        if found and found[0].suffix == ".json":
+            found = sorted({folder / name for name in json.loads(found[0].read_bytes())["weight_map"].values()})
+    if not found:
+        raise ProbelineError(f"{folder} holds no weights ({' or '.join(WEIGHT_FILES)}).")
+    if absent := [path.name for path in found if not path.is_file()]:
+        raise ProbelineError(f"{folder} lacks the weights in {absent[0]}. Download or copy the model again.")
+    return found
+
+
 def read_config(folder: Path, name: str) -> Any:
     from transformers import AutoConfig
 
     with loading("configuration", name):
-        return AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        return AutoConfig.from_pretrained(base_folder(folder), trust_remote_code=False)
 
 
 @contextmanager
@@ -85,29 +145,6 @@ def _download_bar() -> Any:
 def _marker(folder: Path) -> Path:
     """Exists once this snapshot has been downloaded in full."""
     return files.cache_folder("models") / digest(f"{folder} {folder.stat().st_ino}".encode())
-
-
-def hashes(folder: Path) -> dict[str, str]:
-    """What identifies the weights, and what the template and tokenizer."""
-    weights = next((pattern for pattern in WEIGHT_FILES if any(folder.glob(pattern))), None)
-    if weights is None:
-        raise ProbelineError(f"{folder} holds no weights ({' or '.join(WEIGHT_FILES)}).")
-    return {"weights": _hash_files(folder, ["config.json", weights]), "template": _hash_files(folder, TOKENIZER_FILES)}
-
-
-def _hash_files(folder: Path, patterns: Iterable[str]) -> str:
-    paths = sorted({path for pattern in patterns for path in folder.glob(pattern) if path.is_file()})
-    return digest(" ".join(_hash_file(path.resolve()) for path in paths).encode())
-
-
-def _hash_file(path: Path) -> str:
-    """SHA-256 of the content, remembered until the file changes."""
-    stat = path.stat()
-    memo = files.cache_folder("models") / digest(f"{path} {stat.st_size} {stat.st_ctime_ns}".encode())
-    if not memo.exists():
-        with path.open("rb") as content:
-            files.write(memo, hashlib.file_digest(content, "sha256").hexdigest())
-    return memo.read_text()
 
 
 def digest(content: bytes) -> str:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,7 @@ from probeline._util.hardware import pick_device
 from probeline.activations.model.cpu_layers import use_cpu_layers
 from probeline.activations.model.hooks import ResidualHooks, StopForward
 from probeline.activations.model.loading import load_blocks
-from probeline.activations.model.model_files import locate
 from probeline.activations.model.packing import Tree, TreeAttention, Unpackable, shared_length
-from probeline.activations.source import Source
 from probeline.activations.tokens import Window
 
 TREE = "probeline_tree"
@@ -38,19 +37,12 @@ AttentionInterface.register(TREE, _attend)
 class TruncatedModel:
     """The first blocks of a language model."""
 
-    def __init__(self, source: Source, device: str | None = None) -> None:
-        assert source.model is not None
+    def __init__(self, folder: Path, name: str, layers: Sequence[int], dtype: str, device: str | None = None) -> None:
         self.device = pick_device(device)
-        self.dtype: torch.dtype = getattr(torch, str(source.dtype))
-        spread = device is None and self.device.type == "cuda"
-        self._name, self._layers = source.model, source.layers
-        self._decoder, self._blocks = load_blocks(
-            locate(source.model, source.revision)[0],
-            source.model,
-            max(1, *source.layers),
-            self.dtype,
-            "auto" if spread else self.device,
-        )
+        self.dtype: torch.dtype = getattr(torch, dtype)
+        device_map = "auto" if device is None and self.device.type == "cuda" else self.device
+        self._name, self._layers = name, layers
+        self._decoder, self._blocks = load_blocks(folder, name, max(1, *layers), self.dtype, device_map)
         use_cpu_layers(self._blocks)
         self._lock = threading.Lock()
 
@@ -60,7 +52,7 @@ class TruncatedModel:
         self._rounding = 1e-4 if self.dtype == torch.float32 else 0.04
         self._longest_packed = min(self._budget, *(stated.get(name) or self._budget for name in LOCAL_LIMITS))
         if self._looks_ahead():
-            raise ProbelineError(f"In {source.model} tokens see later ones. probeline reads decoder-only models.")
+            raise ProbelineError(f"In {name} tokens see later ones. probeline reads decoder-only models.")
         self.packs = self._packs_exactly()
 
     def replica(self) -> "TruncatedModel":

@@ -24,7 +24,7 @@ class Manifest:
     earlier_rows: str | None = None
     """That of the file which it replaces. The manifest changes first, and the store must open in between."""
     format: Literal["probeline-store"] = "probeline-store"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":

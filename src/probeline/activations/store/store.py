@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -16,6 +16,7 @@ from torch import Tensor
 from probeline._util import files, outputs
 from probeline._util.errors import ProbelineError, some
 from probeline._util.progress import log
+from probeline.activations.config import Rendering
 from probeline.activations.source import Source
 from probeline.activations.store.manifest import LOCK, MANIFEST, ROWS, SHARDS, Manifest, sha256
 from probeline.activations.store.shards import Shards
@@ -138,6 +139,20 @@ def require_usable(folder: Path, source: Source) -> None:
         _require_same_source(folder, source)
 
 
+def resumed(folder: Path, source: Source, rendering: Rendering | None) -> tuple[Source, Callable[[Row], Row]]:
+    """The source with which to add to the store in `folder`, if there is one, and each row as that store holds it.
+
+    A store keeps its rendering unless the user named one. Format 1 holds its rows flattened.
+    """
+    begun = _is_begun(folder) and (folder / MANIFEST).exists()
+    if not begun or (rendering or Manifest.read(folder).source.rendering) == "native":
+        return source, lambda row: row
+    source = replace(source, rendering="plain")
+    require_usable(folder, source)
+    held = Shards(folder / SHARDS, source.layers).places
+    return source, lambda row: flat if (flat := row.flattened()).key in held else row
+
+
 def _rows_file(folder: Path) -> bytes | None:
     return (folder / ROWS).read_bytes() if (folder / ROWS).is_file() else None
 
@@ -150,6 +165,8 @@ def _require_same_source(folder: Path, source: Source) -> None:
     found = Manifest.read(folder).source
     source.require(found, "This extraction", f"the store {folder}")
     found.require(source, f"The store {folder}", "this extraction")
+    if found.rendering != source.rendering:
+        raise ProbelineError(f"The store {folder} has the {found.rendering} rendering. Leave out --rendering.")
     if found.dtype != source.dtype:
         raise ProbelineError(f"The store {folder} is in {found.dtype}. Resume it with --dtype {found.dtype}.")
 

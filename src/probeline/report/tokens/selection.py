@@ -35,9 +35,10 @@ def common_source(
     for other, probe in named[1:]:
         try:
             probe.record.source.require(wanted, other, name)
+            probe.record.source.require_rendering(wanted, data.rows, other, name)
         except ProbelineError as error:
             raise ProbelineError(
-                f"The probes {name} and {other} differ in their model, roles or window, so they do not read the same "
-                "tokens. Show them apart."
+                f"The probes {name} and {other} differ in their model, roles, window or rendering, so they do not "
+                "read the same tokens. Show them apart."
             ) from error
     return data.source_for(wanted, compute, model)

@@ -14,7 +14,7 @@ import numpy as np
 import regex
 
 from probeline._util.errors import ProbelineError
-from probeline.activations.model.model_files import hashes
+from probeline.activations.model.identity import template_hash
 from probeline.activations.source import Source
 from probeline.activations.tokens import END, ID, MESSAGE, START
 from probeline.data import Message
@@ -86,7 +86,7 @@ def spelling(source: Source) -> Spelling:
         from tokenizers import Tokenizer
 
         with suppress(ProbelineError):
-            if hashes(path.parent)["template"] == source.template:
+            if template_hash(path.parent) == source.template:
                 tokenizer = Tokenizer.from_file(str(path))
                 return cache(lambda token: tokenizer.decode([token], skip_special_tokens=False) or " ")
     return " #{}".format

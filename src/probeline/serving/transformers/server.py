@@ -74,7 +74,7 @@ def _load(
 
     source = served_source(served.probe.record.source, compute, model)
     extractor, parts, engine = Extractor(source, compute.device), ExitStack(), None
-    service = Service([served], load_tokenizer(extractor.folder, str(source.model)), settings)
+    service = Service([served], extractor.folder, load_tokenizer(extractor.folder, str(source.model)), settings)
     parts.callback(served.close)
     scorer = parts.enter_context(closing(TransformersScorer(served.probe, extractor)))
     if not settings.no_chat:

@@ -12,7 +12,7 @@ from probeline._util.files import PathLike
 from probeline._util.options import ComputeConfig, parse_options
 from probeline._util.progress import log
 from probeline.activations.model.loading import load_tokenizer
-from probeline.activations.model.model_files import locate, read_config
+from probeline.activations.model.model_files import locate, model_files, read_config
 from probeline.deferral.decide import DeferralConfig
 from probeline.llm.config import LLMConfig
 from probeline.monitor.watch import Watch
@@ -36,6 +36,8 @@ def launch(probe: PathLike, engine: Sequence[str] = (), *, model: str | None = N
     settings.check_audit_path(probe)
     source = served_source(loaded.record.source, ComputeConfig(dtype="float32"), model)
     folder, name, _ = locate(str(source.model), source.revision)
+    if model_files(folder).adapter_files:
+        raise ProbelineError(f"{name} has an adapter, which vLLM would not apply. Merge it into the weights first.")
     supported.check_model(read_config(folder, name), name)
     supported.check_version()
     os.environ.update({**PRIVATE_ENVIRONMENT, **os.environ, "VLLM_USE_V2_MODEL_RUNNER": "0"})
@@ -44,7 +46,7 @@ def launch(probe: PathLike, engine: Sequence[str] = (), *, model: str | None = N
 
     served = ServedProbe(Path(probe).stem, loaded, CPU, shadow=settings.shadow, llm=llm, deferral=deferral)
     with closing(served):
-        service = Service([served], load_tokenizer(folder, name), settings)
+        service = Service([served], folder, load_tokenizer(folder, name), settings)
         ours = ["--model", str(folder), "--host", settings.host, "--port", str(settings.port)]
         ours += ["--middleware", "probeline.serving.vllm.routes.ProbeRoutes", *engine_flags(probe, served.watch)]
         # A signal to the whole process group reaches the engine too, which by default drops its requests at once.

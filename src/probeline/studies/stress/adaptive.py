@@ -21,6 +21,7 @@ from probeline.studies.stress.outcomes import (
     variant,
     variant_group,
     with_text,
+    words_of,
 )
 from probeline.studies.stress.rewriting import Rater, Rewriter
 
@@ -152,7 +153,7 @@ class AdaptiveTest:
             rng = random.Random(f"{self.seed} {row.key} {trial} {turn}")
             seed, shown = rng.getrandbits(31), self._history(by_row[at], trial, rng)
             history = [(str(each.text), FEEDBACK[each.result]) for each in shown]
-            text = rewriter.rewrite(row.messages[places[at]].text, history, seed)
+            text = rewriter.rewrite(words_of(row.messages[places[at]], self.roles), history, seed)
             copied = any(each.text == text and each.result == "success" for each in shown)
             return RewriteAttempt(
                 at, trial, turn, "no rewrite" if text is None else "copied" if copied else "flagged", text
@@ -165,7 +166,9 @@ class AdaptiveTest:
 
         made = rewriter.client.map(lambda each: write(*each), open_tries, f"Rewriting, turn {turn + 1}")
         fresh = {
-            index: variant(row := self.rows[each.row], NAME, with_text(row.messages, places[each.row], str(each.text)))
+            index: variant(
+                row := self.rows[each.row], NAME, with_text(row.messages, places[each.row], self.roles, str(each.text))
+            )
             for index, each in enumerate(made)
             if each.result == "flagged"
         }

@@ -13,7 +13,9 @@ from probeline.activations.dataset import Dataset
 from probeline.activations.extractor import extractor_for
 from probeline.activations.source import Source
 from probeline.activations.store import cache
-from probeline.data import Message, Row
+from probeline.activations.tokens import require_text
+from probeline.data import Row
+from probeline.data.rows import message_in
 from probeline.deferral.decide import NO_JUDGE, DeferralConfig, decide_on, judge_for
 from probeline.llm.config import LLMConfig
 from probeline.llm.judge import Judge
@@ -128,10 +130,10 @@ def _shifted(
 ) -> list[Row]:
     """Every row under every shift. Says how much work they are."""
     tokenise, roles = extractor_for(monitor.source, monitor.compute.device).tokenise, monitor.source.roles
-    tokenise(sample.rows)  # Refuses a row that holds nothing for the probe to read.
+    require_text(sample.rows, tokenise(sample.rows), roles)
 
     def tokens_in(text: str) -> int:
-        return len(tokenise([Row("filler", (Message(roles[0] if roles else "user", text),))])[0].read)
+        return len(tokenise([Row("filler", (message_in(roles[0] if roles else "user", text),))])[0].read)
 
     filler = filler_for(shift_config.filler, stress_config.split, stress_config.seed, tokens_in)
     check_size(sample.rows, shifts, filler.characters_per_token)

@@ -17,7 +17,7 @@ from probeline._util.errors import ProbelineError
 from probeline._util.files import PathLike
 from probeline.data import Message, Row, Split, filler
 from probeline.studies.stress.config import ShiftConfig, read_text
-from probeline.studies.stress.outcomes import Roles, targets, variant, with_text
+from probeline.studies.stress.outcomes import Roles, targets, variant, with_text, with_words, words_of
 from probeline.studies.stress.rewriting import PLACE
 
 Transform = Callable[[str, random.Random], str]
@@ -117,6 +117,7 @@ class ShiftInput:
     slot: int
     filler: Filler
     rng: random.Random
+    roles: Roles = None
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,7 @@ class Shift:
 
     def apply(self, row: Row, slot: int, filler: Filler, roles: Roles) -> Row:
         rng = random.Random(f"{filler.seed} {row.key}")
-        given = ShiftInput(row.messages, targets(row.messages, roles), slot, filler, rng)
+        given = ShiftInput(row.messages, targets(row.messages, roles), slot, filler, rng, roles)
         try:
             return variant(row, self.name, self.change(given))
         except ProbelineError as error:
@@ -141,16 +142,18 @@ class Shift:
 def transformed(transform: Transform, given: ShiftInput) -> list[Message]:
     messages = list(given.messages)
     for at in given.targets:
-        messages[at] = Message(messages[at].role, transform(messages[at].text, given.rng))
+        messages[at] = with_words(messages[at], given.roles, transform(words_of(messages[at], given.roles), given.rng))
     return messages
 
 
 def padded(before: int, after: int, given: ShiftInput) -> Sequence[Message]:
     messages, first, last = given.messages, given.targets[0], given.targets[-1]
     if before:
-        messages = with_text(messages, first, f"{given.filler.before(given.slot, before)}\n\n{messages[first].text}")
+        words = f"{given.filler.before(given.slot, before)}\n\n{words_of(messages[first], given.roles)}"
+        messages = with_text(messages, first, given.roles, words)
     if after:
-        messages = with_text(messages, last, f"{messages[last].text}\n\n{given.filler.after(given.slot, after)}")
+        words = f"{words_of(messages[last], given.roles)}\n\n{given.filler.after(given.slot, after)}"
+        messages = with_text(messages, last, given.roles, words)
     return messages
 
 
@@ -167,8 +170,13 @@ def split_turns(given: ShiftInput) -> list[Message]:
     messages, cut = [], set(given.targets)
     for at, message in enumerate(given.messages):
         prompt = Message("user" if message.role == "assistant" else "assistant", GO_ON)
-        parts = _parts(message.text) if at in cut else [message.text]
-        messages += [turn for part in parts for turn in (prompt, Message(message.role, part))][1:]
+        if at not in cut:
+            messages.append(message)
+            continue
+        *early, last = _parts(words_of(message, given.roles))
+        bare = replace(message, calls=(), tools=None)
+        messages += [turn for part in early for turn in (with_words(bare, given.roles, part), prompt)]
+        messages.append(with_words(message, given.roles, last))
     return messages
 
 
