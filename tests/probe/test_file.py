@@ -1,5 +1,6 @@
 import json
 import random
+from dataclasses import replace
 
 import pytest
 import safetensors.torch
@@ -25,7 +26,7 @@ def test_round_trip(arch, options, arrays, tmp_path):
     probe = probeline.train(*arrays, arch=arch, arch_options=options, seeds=2)
     probe.save(tmp_path / "a")
     loaded = Probe.load(tmp_path / "a")
-    assert loaded.record == probe.record
+    assert loaded.record == replace(probe.record, name="a", named_after_file=True)
     assert loaded.seen.tolist() == probe.seen.tolist()
     assert probeline.score(loaded, arrays[0]) == probeline.score(probe, arrays[0])
     loaded.save(tmp_path / "b")

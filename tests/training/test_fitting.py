@@ -32,7 +32,7 @@ def logits(probe, data):
 
 def test_the_same_seed_gives_the_same_file(store, tmp_path):
     for name, seed in (("a", 3), ("b", 3), ("c", 4)):
-        probeline.train(store, seed=seed, recipe_options=BRIEF).save(tmp_path / name)
+        probeline.train(store, name="p", seed=seed, recipe_options=BRIEF).save(tmp_path / name)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes() != (tmp_path / "c").read_bytes()
 
 

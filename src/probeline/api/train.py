@@ -1,5 +1,6 @@
 """Training a probe."""
 
+from dataclasses import replace
 from typing import Unpack
 
 from probeline._util.cluster import mapper_for
@@ -14,12 +15,13 @@ from probeline.training.config import TrainConfig
 from probeline.training.fitting import fit, plan_validation
 
 
-def train(data: Data, labels: LabelValues = None, **options: Unpack[TrainKwargs]) -> Probe:
+def train(data: Data, labels: LabelValues = None, *, name: str | None = None, **options: Unpack[TrainKwargs]) -> Probe:
     """Fit a probe and set its threshold. Test rows are not read.
 
     Args:
         data: Labelled rows (then `model` is required), a store, or arrays.
         labels: One label for each array, text or conversation in `data`.
+        name: The probe's name. Default: `label_column`, or else the stem of the file that it is first saved to.
         **options: The fields of `TrainConfig`, `ActivationConfig`, `ComputeConfig` and `Columns`.
 
     Returns:
@@ -40,4 +42,6 @@ def train(data: Data, labels: LabelValues = None, **options: Unpack[TrainKwargs]
         source = source_of(given, activation, compute, settings.pick_layer)
         with mapper_for(compute.ray) as mapper:
             store = given.stored([row for row in rows if row.split != "test"], source, compute, mapper)
-            return fit(store, settings, compute.device, mapper)
+            probe = fit(store, settings, compute.device, mapper)
+    column = columns.label_column or None
+    return replace(probe, record=replace(probe.record, name=name or column, label_column=column))

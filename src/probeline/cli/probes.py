@@ -35,6 +35,7 @@ from probeline.probe.config import ShareConfig
 def train(
     *data: Path,
     output: Output,
+    name: str | None = None,
     activation: ActivationFlags = None,
     training: TrainingFlags = None,
     compute: ComputeFlags = None,
@@ -45,9 +46,10 @@ def train(
     Args:
         data: Files or folders of labelled rows, or a store.
         output: The probe file to write.
+        name: The probe's name. Default: the label column, if one is named, or else the file's stem.
     """
     check_outputs((output, PROBE), inputs=[input_paths(data), activation and activation.model])
-    probe = probeline.train(one_or_several(data), **options(activation, training, compute, columns))
+    probe = probeline.train(one_or_several(data), name=name, **options(activation, training, compute, columns))
     probe.save(output)
     print(f"{output}: {probe}")
 

@@ -1,27 +1,38 @@
-"""Loading the probes that a caller names."""
+"""Loading probes, and the rule that gives each its name."""
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from probeline._util import files
 from probeline._util.errors import ProbelineError
 from probeline.probe.probe import Probe
 
 ProbeLike = Probe | files.PathLike
+Probes = ProbeLike | Sequence[ProbeLike] | Mapping[str, ProbeLike]
 
 
 def as_probe(probe: ProbeLike) -> Probe:
     return probe if isinstance(probe, Probe) else Probe.load(probe)
 
 
-def named_probes(probes: ProbeLike | Sequence[ProbeLike] | Mapping[str, ProbeLike]) -> list[tuple[str, Probe]]:
+def named_probes(probes: Probes) -> list[tuple[str, Probe]]:
+    """The probes in the order given, under distinct names.
+
+    The names are a mapping's keys, or else each `Probe.name`. Where those clash, as a probe's does with its calibrated
+    copy's, the files' stems stand in, and where those clash too they are numbered. A probe alone whose name came
+    from a file goes by the stem that its file has now.
+    """
     if isinstance(probes, Probe | str | os.PathLike):
         probes = [probes]
     if not probes:
         raise ProbelineError("There is no probe. Name at least one probe, then the data.")
     if isinstance(probes, Mapping):
         return [(name, as_probe(probe)) for name, probe in probes.items()]
-    return [
-        (each.record.architecture if isinstance(each, Probe) else Path(each).stem, as_probe(each)) for each in probes
-    ]
+    loaded = [as_probe(each) for each in probes]
+    names = [probe.name for probe in loaded]
+    if len(loaded) == 1 and loaded[0].record.named_after_file:
+        names = [loaded[0].stem or names[0]]
+    names = [(probe.stem or name) if names.count(name) > 1 else name for name, probe in zip(names, loaded, strict=True)]
+    if len(set(names)) < len(names):
+        names = [f"{name} ({number})" for number, name in enumerate(names, 1)]
+    return list(zip(names, loaded, strict=True))

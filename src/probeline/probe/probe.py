@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -37,6 +38,8 @@ class Probe:
     scaler: Scaler
     seen: np.ndarray
     """The `seen_hashes` of the rows that trained or thresholded it, which never count as test evidence."""
+    stem: str | None = None
+    """The stem of the file, folder or address that it was loaded from."""
 
     def __str__(self) -> str:
         record = self.record
@@ -63,6 +66,19 @@ class Probe:
 
     def __repr__(self) -> str:
         return f"Probe({self})"
+
+    @property
+    def name(self) -> str:
+        """The name in its record. Without one, its file's stem, or its architecture until it is saved."""
+        return self.record.name or self.stem or self.record.architecture
+
+    @cached_property
+    def hash(self) -> str:
+        """Twelve hex digits that follow its weights and thresholds, and survive copying, renaming and sharing."""
+        record, band = self.record, self.record.policy and (self.record.policy.low, self.record.policy.high)
+        reads = record.architecture, record.options, record.members, record.source.layers, record.source.roles
+        facts = json.dumps([reads, record.threshold, record.peak_threshold, band], sort_keys=True)
+        return bytes(_checksum(facts, _modules(self.network, self.scaler).state_dict()).tolist()).hex()[:12]
 
     @property
     def threshold(self) -> float:
@@ -104,7 +120,10 @@ class Probe:
             self.share(path, ShareConfig())
         else:
             check_outputs((path, PROBE), inputs=[self.record.source.model])
-            files.write(path, self.to_bytes(), private=False)
+            record = self.record
+            if record.name is None:
+                record = replace(record, name=Path(path).stem, named_after_file=True)
+            files.write(path, replace(self, record=record).to_bytes(), private=False)
 
     def share(self, place: files.PathLike, config: ShareConfig) -> None:
         """Write the probe and its model card to a folder, or upload them to `hf://owner/name`."""
@@ -127,7 +146,7 @@ class Probe:
     @classmethod
     def load(cls, path: files.PathLike, trust: files.PathLike | None = None) -> "Probe":
         """`trust` is the file with the code of an evolved or a user's architecture, which is then run."""
-        path = hub.probe_file(path)
+        stem, path = Path(path).stem, hub.probe_file(path)
         if not Path(path).is_file():
             raise ProbelineError(f"There is no probe file at {path}. Make one with train.")
         try:
@@ -155,7 +174,7 @@ class Probe:
             raise ProbelineError(
                 f"{path} was saved with another definition of {record.architecture}. Restore that code, or train again."
             ) from error
-        return cls(record, network, scaler, seen)
+        return cls(record, network, scaler, seen, stem)
 
 
 def finite(logits: np.ndarray, rows: Sequence[Row]) -> np.ndarray:

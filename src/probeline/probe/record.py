@@ -87,6 +87,11 @@ class OperatingPoint:
 class ProbeRecord:
     format: Literal["probeline-probe"] = "probeline-probe"
     version: Literal[1, 2] = 2
+    name: str | None = None
+    """The name given to `train`, or else the label column that was named, or else the stem of the first file."""
+    named_after_file: bool = False
+    label_column: str | None = None
+    """The column that held its labels, if one was named."""
     source: Source
     width: PositiveInt
     architecture: str

@@ -79,6 +79,7 @@ def card(record: ProbeRecord, place: str, about: str | None, fingerprints: bool,
 def _facts(record: ProbeRecord) -> dict[str, object]:
     source, promise, weights, error = record.source, record.promise, record.weights, record.validation_error
     return {
+        "name": record.name,
         "model": source,
         "revision": source.revision,
         "layers": ", ".join(map(str, source.layers)),
@@ -139,6 +140,8 @@ def _without_secrets(record: ProbeRecord, config: ShareConfig) -> ProbeRecord:
         policy = replace(policy, question=question, llm=None if _is_path(policy.llm) else policy.llm)
     words = {name: record.training[name] for name in PUBLIC_WORDS if name in record.training}
     training = _numbers(record.training) | {name: word for name, word in words.items() if not _is_path(str(word))}
+    if record.named_after_file:
+        record = replace(record, name=None, named_after_file=False)
     return replace(record, source=_named(record.source, config.model_name), policy=policy, training=training)
 
 
