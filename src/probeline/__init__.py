@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from probeline.api.layers import layers as layers
     from probeline.api.mark import mark as mark
     from probeline.api.score import Score as Score
+    from probeline.api.score import iter_scores as iter_scores
     from probeline.api.score import score as score
     from probeline.api.search import search as search
     from probeline.api.share import share as share
@@ -45,6 +46,7 @@ _HOMES = {
     "evaluate": "api.evaluate",
     "extract": "api.extract",
     "import_activations": "api.extract",
+    "iter_scores": "api.score",
     "judge": "api.judge",
     "layers": "api.layers",
     "mark": "api.mark",

@@ -2,23 +2,32 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
 from typing import TypeVar
 
 T = TypeVar("T")
 
 
+def started(items: Iterator[T]) -> Iterator[T]:
+    """Read the first item now, so that bad input is reported before slow preparations."""
+    return chain(list(islice(items, 1)), items)
+
+
 def growing_batches(items: Iterable[T], size: Callable[[T], int], first: int, largest: int) -> Iterator[list[T]]:
-    """Batches that end once they reach a size, which doubles from `first` to `largest`."""
+    """Batches that end once they reach a size, which doubles from `first` to `largest`.
+
+    An error inside the first batch comes at once, so that no work is spent on a small source that is faulty.
+    """
     batch: list[T] = []
-    used, budget = 0, min(first, largest)
+    used, budget, has_begun = 0, min(first, largest), False
     try:
         for item in items:
             batch.append(item)
             if (used := used + size(item)) >= budget:
                 yield batch
-                batch, used, budget = [], 0, min(2 * budget, largest)
+                batch, used, budget, has_begun = [], 0, min(2 * budget, largest), True
     except Exception:
-        if batch:
+        if batch and has_begun:
             yield batch
         raise
     if batch:

@@ -1,25 +1,23 @@
 """Opening whatever a user passes as data: rows, a store or arrays."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
+from probeline._util.batching import started
 from probeline._util.errors import ProbelineError, some
-from probeline._util.jobs import Mapper
+from probeline._util.jobs import Mapper, batched_by_size
 from probeline._util.options import ComputeConfig
 from probeline.activations.config import ActivationConfig
 from probeline.activations.extractor import extractor_for
 from probeline.activations.importers import arrays
 from probeline.activations.importers.stores import import_arrays
 from probeline.activations.source import Source, identify, relocate, spread_layers
-from probeline.activations.store import cache
 from probeline.activations.store.store import Store, is_store
-from probeline.data import Columns, Row, read_rows
-from probeline.data.readers.containers import is_pipe
+from probeline.data import Columns, Row, read_rows, row_batches
+from probeline.data.read import BATCH_BYTES, row_size
 
 
 @dataclass(frozen=True)
@@ -40,9 +38,7 @@ class Dataset:
         """The activations of `rows`: from the store, or else through the cache."""
         if self.store is not None:
             return self.store.select(rows, source.layers)
-        shards = cache.cached(source)
-        extractor_for(source, compute.device).fill(shards, rows, mapper)
-        return Store(source, rows, shards)
+        return Store(source, rows, extractor_for(source, compute.device).fill_cache(rows, mapper))
 
 
 @contextmanager
@@ -63,11 +59,22 @@ def open_data(
     elif is_store(data):
         if labels is not None:
             raise ProbelineError("A store holds its own labels. Leave `labels` out.")
-        yield _checked(data if isinstance(data, Store) else Store.open(data), columns, need)
-    elif isinstance(data, Path) and not (data.suffix or is_pipe(data) or os.path.exists(data)):  # noqa: PTH110
-        raise ProbelineError(f"There is no file or store at {data}. Make a store with extract.")
+        store = _open_store(data)
+        yield _checked(replace(store, rows=list(store.rows)), columns, need)
     else:
         yield Dataset(read_rows(data if labels is None else labelled(data, labels), columns, need))
+
+
+def stream_data(data: Any, columns: Columns) -> tuple[Dataset, Iterator[list[Row]]]:
+    """Rows or a store for scoring, in batches. The dataset lists the rows only of a store, where they stay on disk."""
+    if not is_store(data):
+        return Dataset(()), started(row_batches(data, columns, "ignore"))
+    given = _checked(_open_store(data), columns, "ignore")
+    return given, batched_by_size(given.rows, row_size, BATCH_BYTES)
+
+
+def _open_store(data: Any) -> Store:
+    return data if isinstance(data, Store) else Store.open(data)
 
 
 def labelled(data: Any, labels: Any) -> list[dict[str, Any]]:

@@ -1,8 +1,11 @@
 """Rows to activations."""
 
+import math
 import shutil
-from collections.abc import Iterator, Sequence
+from array import array
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,15 +17,19 @@ from probeline._util.jobs import Mapper, batched_by_size
 from probeline._util.progress import log, progress, size_text
 from probeline.activations.model.model_files import read_config
 from probeline.activations.source import Source, tokeniser_for, verified_folder
+from probeline.activations.store import cache
+from probeline.activations.store.row_file import keys_of
 from probeline.activations.store.shards import SHARE_IT, Piece, Shards, fresh_name
 from probeline.activations.tokens import Tokeniser, Window, require_text, windows
 from probeline.data import Row
+from probeline.data.read import BATCH_BYTES, row_size
 
 if TYPE_CHECKING:
     from probeline.activations.model.truncated import TruncatedModel
 
 JOB_TOKENS = 1 << 15
 """Each job is written when it ends, so this bounds what a kill loses."""
+TOKENISED_BYTES = 1 << 19
 
 
 class WindowTask(NamedTuple):
@@ -62,16 +69,46 @@ class Extractor:
         return TruncatedModel(self.folder, str(source.model), source.layers, str(source.dtype), self.device)
 
     def fill(self, shards: Shards, rows: Sequence[Row], mapper: Mapper = map) -> None:
-        """Extract whatever `shards` lacks of `rows`."""
-        tasks = self._tasks(missing_rows(shards, rows))
-        tasks = [task for task in tasks if not shards.covers(task.key, task.window.start, len(task.table))]
-        if not tasks:
+        """Extract whatever `shards` lacks of `rows`, one batch at a time."""
+        missing = _missing(shards, rows)
+        if not missing:
             return
-        count = sum(len(task.table) for task in tasks)
-        config = read_config(self.folder, str(self.source.model)).get_text_config()
-        width = config.hidden_size * len(self.source.layers)
-        per_token = width * getattr(torch, str(self.source.dtype)).itemsize + tasks[0].table[0].nbytes
-        check_disk_space(shards.folder.parent, count, count * per_token)
+        total = sum(row_size(rows[at]) for at in missing)
+        # Every n-th row stands for all in the check of the disk. That is exact if they fit in one batch.
+        sample = [rows[at] for at in missing[:: math.ceil(total / BATCH_BYTES)]]
+        tasks, exact = self._open_tasks(shards, sample), len(sample) == len(missing)
+        scale = total / sum(map(row_size, sample))
+        tokens = round(scale * sum(len(task.table) for task in tasks))
+        check_disk_space(shards.folder.parent, tokens, round(scale * self._bytes(tasks)), exact=exact)
+        with progress("Extracting", tokens) as advance:
+            if exact:
+                self._fill_batch(shards, sample, tasks, mapper, advance)
+                return
+            del sample, tasks
+            for batch in batched_by_size((rows[at] for at in missing), row_size, BATCH_BYTES):
+                self._fill_batch(shards, batch, self._open_tasks(shards, batch), mapper, advance)
+
+    def fill_cache(self, rows: Sequence[Row], mapper: Mapper = map) -> Shards:
+        """The cached activations of `rows`. What is missing or damaged is extracted, now or when it is read."""
+        shards = cache.cached(self.source)
+
+        def fill(mapper: Mapper) -> None:
+            cache.prepare(self.source)
+            shards.verify(keys_of(rows))
+            self.fill(shards, rows, mapper)
+
+        shards.refill = lambda: fill(map)  # The cluster may have been left by then.
+        try:
+            fill(mapper)
+        except (ProbelineError, FileNotFoundError):
+            if not cache.was_cleared(shards):
+                raise
+            fill(mapper)
+        return shards
+
+    def _fill_batch(
+        self, shards: Shards, rows: list[Row], tasks: list[WindowTask], mapper: Mapper, advance: Callable[[int], None]
+    ) -> None:
         tasks.sort(key=lambda task: task.window.ids.tobytes())
         # Named here, shards lie in one order whoever writes them, and a job done twice replaces its own files.
         stem = fresh_name()
@@ -79,12 +116,21 @@ class Extractor:
             (f"{stem}-{at:08}", job)
             for at, job in enumerate(batched_by_size(tasks, lambda t: len(t.table), JOB_TOKENS))
         ]
-        with progress("Extracting", count) as advance:
-            for done in mapper(partial(self._write, shards), jobs):
-                advance(done)
+        for done in mapper(partial(self._write, shards), jobs):
+            advance(done)
         shards.refresh()
         if missing := [row.id for row in missing_rows(shards, rows)]:
             raise ProbelineError(f"Rows {some(missing)} were extracted but are not in {shards.folder}. {SHARE_IT}")
+
+    def _open_tasks(self, shards: Shards, rows: Sequence[Row]) -> list[WindowTask]:
+        """The windows that are not stored yet. A tokenizer takes far more memory than its text, so it gets little."""
+        tasks = chain.from_iterable(map(self._tasks, batched_by_size(rows, row_size, TOKENISED_BYTES)))
+        return [task for task in tasks if not shards.places.covers(task.key, task.window.start, len(task.table))]
+
+    def _bytes(self, tasks: list[WindowTask]) -> int:
+        config = read_config(self.folder, str(self.source.model)).get_text_config()
+        per_token = config.hidden_size * len(self.source.layers) * getattr(torch, str(self.source.dtype)).itemsize
+        return sum(len(task.table) * per_token + task.table.nbytes for task in tasks)
 
     def pieces(self, rows: Sequence[Row]) -> Iterator[Piece]:
         """The activations of distinct rows. A row's pieces come together and in order."""
@@ -136,13 +182,17 @@ def extractor_for(source: Source, device: str | None = None) -> Extractor:
 
 def missing_rows(shards: Shards, rows: Sequence[Row]) -> list[Row]:
     """One row for each conversation that is not stored yet."""
-    return list({row.key: row for row in rows if row.key not in shards.places}.values())
+    return [rows[at] for at in _missing(shards, rows)]
 
 
-def check_disk_space(folder: Path, tokens: int, size: int) -> None:
+def _missing(shards: Shards, rows: Sequence[Row]) -> Sequence[int]:
+    return array("q", {key: at for at, key in enumerate(keys_of(rows)) if key not in shards.places}.values())
+
+
+def check_disk_space(folder: Path, tokens: int, size: int, *, exact: bool = True) -> None:
     """Say how much space the work takes, and refuse it if it cannot fit."""
     free = shutil.disk_usage(folder).free
-    need = f"The activations of {tokens:,} tokens need {size_text(size)} in {folder}"
+    need = f"The activations of {'' if exact else 'about '}{tokens:,} tokens need {size_text(size)} in {folder}"
     if size > free:
         raise ProbelineError(f"{need}, but only {size_text(free)} is free. Free some space, or read fewer layers.")
     log.info("%s (%s free).", need, size_text(free))

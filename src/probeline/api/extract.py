@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from probeline._util import files
+from probeline._util.batching import started
 from probeline._util.cluster import mapper_for
 from probeline._util.errors import ProbelineError
 from probeline._util.options import ComputeConfig, parse_options
@@ -14,9 +15,10 @@ from probeline.activations.config import ActivationConfig, GenerateConfig, Impor
 from probeline.activations.extractor import extractor_for
 from probeline.activations.importers.stores import import_arrays, import_folder
 from probeline.activations.source import identify
+from probeline.activations.store.row_file import spool_rows
 from probeline.activations.store.store import Store, open_for_writing, resumed
 from probeline.api.options import ArrayColumns, Data, ExtractKwargs
-from probeline.data import Columns, Row, read_rows
+from probeline.data import Columns, Row, iter_rows
 from probeline.data.readers.sources import is_npz_folder
 from probeline.llm.config import LLMConfig
 from probeline.studies.marking.config import MarkConfig
@@ -50,14 +52,14 @@ def extract(data: Data, output: files.PathLike, **options: Unpack[ExtractKwargs]
         )
     if generation != GenerateConfig() and not generation.generate:
         raise ProbelineError("--max-new-tokens, --temperature, --samples and --seed go with --generate.")
-    rows = read_rows(data, columns, "optional")
+    given: Iterable[Row] = started(iter_rows(data, columns, "optional"))
     source, as_stored = resumed(Path(output), identify(activation, compute), activation.rendering)
-    rows = list(map(as_stored, rows))
     if generation.generate:
         from probeline.activations.responses import with_responses
 
-        rows = with_responses(rows, source, generation, Path(output), compute.device)
-        rows = list(map(as_stored, rows))
+        given = with_responses(list(map(as_stored, given)), source, generation, Path(output), compute.device)
+    # Every row is read and checked before the long part.
+    rows = spool_rows(map(as_stored, given), near=Path(output))
     with mapper_for(compute.ray) as mapper, open_for_writing(output, source, rows) as shards:
         extractor_for(source, compute.device).fill(shards, rows, mapper)
     return Store(source, rows, shards)

@@ -119,8 +119,8 @@ def score(
         if not (is_pipe(path) or os.path.exists(path)):  # noqa: PTH110 - a long text must not raise
             raise ProbelineError(f"There is no file or store {str(path)!r}. To score a text, put --text before it.")
     given = one_or_several(data) if data else None
-    for each in probeline.score(probe, given, text=text, model=model, **options(deferral, llm, compute, columns)):
-        print(dumps(vars(each)))
+    for each in probeline.iter_scores(probe, given, text=text, model=model, **options(deferral, llm, compute, columns)):
+        print(dumps(vars(each)), flush=True)
 
 
 def share(probe: str, place: str, /, *, sharing: Annotated[ShareConfig | None, flags("Sharing")] = None) -> None:

@@ -49,9 +49,14 @@ def iter_rows(source: Any, columns: Columns | None = None, labels: Labels = "req
 def row_batches(source: Any, columns: Columns | None = None, labels: Labels = "required") -> Iterator[list[Row]]:
     """The rows of `iter_rows`, several megabytes at a time. From a pipe, a batch is whatever has arrived."""
     reader = _RowReader(source, columns, labels)
-    if is_live(source):
+    if reader.is_live:
         return reader.read(ready_batches(reader.records(), _size, BATCH_BYTES))
     return reader.read(growing_batches(reader.records(), _size, FIRST_BATCH_BYTES, BATCH_BYTES))
+
+
+def row_size(row: Row) -> int:
+    """About what a row counts towards `BATCH_BYTES`."""
+    return sum(len(message.text) for message in row.messages) + ROW_OVERHEAD_BYTES
 
 
 def _size(item: FileRecord) -> int:
@@ -71,6 +76,7 @@ class _RowReader:
         self._headers: dict[str, list[str]] = {field: [] for field in FIELDS}
         """The headers that hold each field. Rows of a JSON file may spell them differently."""
         self._ids_are_integers = True
+        self.is_live = is_live(source)
         # Named from their common folder, files give the same ids wherever they lie.
         paths = [path.absolute() for path, _ in self._files if path]
         common = os.path.commonpath([path.parent for path in paths]) if paths else ""
@@ -88,8 +94,9 @@ class _RowReader:
         with closing(RowBuilder(self._columns.positive, self._labels, several_files=len(self._files) > 1)) as builder:
             for batch in filter(None, batches):
                 drafts, problems = self._drafts(batch)
-                # Scoring answers every row up to the first bad one.
-                if drafts and (self._labels == "ignore" or not problems.places):
+                # Once scoring has begun, it answers every row up to the first bad one.
+                answers = self._labels == "ignore" and (builder.count > 0 or self.is_live)
+                if drafts and (answers or not problems.places):
                     yield builder.build(drafts)
                 problems.check()
             if not builder.count:

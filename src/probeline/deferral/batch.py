@@ -24,12 +24,13 @@ def decide_all(
 
     deferred = [at for at, logit in enumerate(logits) if policy and policy.settles(logit) is None]
     asked = dict(zip(deferred, judge.client.map(one, deferred, "Judging"), strict=True)) if judge else {}
-    decisions = [asked.get(at) or one(at) for at in range(len(rows))]
-    by = Counter(each.decided_by for each in decisions)
+    return [asked.get(at) or one(at) for at in range(len(rows))]
+
+
+def log_decisions(by: Counter[str], judge: Judge | None) -> None:
     log.info("Decided by the probe: %d. By the judge: %d. No verdict: %d.", by["probe"], by["judge"], by["fallback"])
-    if judge and deferred:
+    if judge and by.total() > by["probe"]:
         log.info("%s: %s.", judge.client.name, judge.client.usage)
-    return decisions
 
 
 def judged_methods(

@@ -1,8 +1,8 @@
 """Scoring many rows, from stored activations or straight from the model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 from torch import Tensor
@@ -12,7 +12,8 @@ from probeline._util.jobs import Mapper, batched_by_size
 from probeline._util.progress import progress
 from probeline.activations.extractor import extractor_for, missing_rows
 from probeline.activations.source import Source
-from probeline.activations.store.shards import Shards
+from probeline.activations.store.repair import CacheShards
+from probeline.activations.store.shards import DamagedShard, Shards
 from probeline.activations.store.store import Store
 from probeline.data import Row
 from probeline.probe.probe import Probe
@@ -20,6 +21,8 @@ from probeline.probe.probe import Probe
 STORED_JOB_TOKENS = 1 << 21
 
 FRESH_JOB_CHARACTERS = 1 << 17
+REMEMBERED_ROWS = 100_000
+"""So many recent conversations are not scored again when they recur in a later batch."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,20 @@ class Scorer:
     device: str | None
     every_seed: bool = False
 
-    def all(self, rows: Sequence[Row], mapper: Mapper = map) -> np.ndarray:
+    def stream(self, batches: Iterable[list[Row]], mapper: Mapper = map) -> Iterator[tuple[list[Row], np.ndarray]]:
+        """Each batch with its logits, as `all` gives them."""
+        recent: dict[str, np.ndarray] = {}
+        done = 0
+        for rows in batches:
+            if new := [row for row in rows if row.key not in recent]:
+                logits = self.all(new, mapper, f"Scoring rows {done + 1:,} to {done + len(rows):,}")
+                recent.update((row.key, own.copy()) for row, own in zip(new, logits, strict=True))
+            yield rows, np.stack([recent[row.key] for row in rows])
+            done += len(rows)
+            for key in list(islice(recent, max(0, len(recent) - REMEMBERED_ROWS))):
+                del recent[key]
+
+    def all(self, rows: Sequence[Row], mapper: Mapper = map, title: str = "Scoring") -> np.ndarray:
         """`[rows, members]`, or `[rows, seeds]`."""
         places = self.shards.places
         stored = sorted(
@@ -45,7 +61,7 @@ class Scorer:
             *batched_by_size(fresh, lambda row: len(row.text), FRESH_JOB_CHARACTERS),
         ]
         parts = []
-        with progress("Scoring", len(jobs)) as advance:
+        with progress(title, len(jobs)) as advance:
             for part in mapper(self._job, jobs):
                 parts.append(part)
                 advance(1)
@@ -53,8 +69,15 @@ class Scorer:
         return np.concatenate(parts)[[position[row.key] for row in rows]]
 
     def _job(self, rows: list[Row]) -> np.ndarray:
-        stored = all(row.key in self.shards.places for row in rows)
-        pieces = Store(self.source, rows, self.shards).stream() if stored else self._extracted(rows)
+        if all(row.key in self.shards.places for row in rows):
+            try:
+                return self._logits(Store(self.source, rows, self.shards).stream(), rows)
+            except DamagedShard:
+                if not isinstance(self.shards, CacheShards):
+                    raise
+        return self._logits(self._extracted(rows), rows)
+
+    def _logits(self, pieces: Iterator[tuple[int, Tensor]], rows: list[Row]) -> np.ndarray:
         return self.probe.seed_logits(pieces, rows, pick_device(self.device), every_seed=self.every_seed)
 
     def _extracted(self, rows: list[Row]) -> Iterator[tuple[int, Tensor]]:

@@ -12,7 +12,7 @@ from probeline.activations.source import Source
 from probeline.activations.store.manifest import MANIFEST, SHARDS, Manifest
 
 if TYPE_CHECKING:
-    from probeline.activations.store.shards import Shards
+    from probeline.activations.store.repair import CacheShards
 
 NAME = "activations"
 ABANDONED_SECONDS = 3600
@@ -24,23 +24,34 @@ class CacheEntry(NamedTuple):
     description: str
 
 
-def cached(source: Source) -> "Shards":
+def cached(source: Source) -> "CacheShards":
     """The cached activations of `source`. Any number of processes may add to them at once."""
+    prepare(source)
+    return existing(source)
+
+
+def prepare(source: Source) -> None:
+    """Make the folder for `source` or mend its manifest, and delete what killed writers left."""
     folder = files.cache_folder(NAME) / source.key
-    if not (folder / MANIFEST).exists():
+    try:
+        Manifest.read(folder)
+    except ProbelineError:
         Manifest(source).write(folder)
     for leftover in folder.rglob(files.UNFINISHED):
         with suppress(FileNotFoundError):
             if time.time() - leftover.stat().st_mtime > ABANDONED_SECONDS:
                 leftover.unlink()
-    return existing(source)
 
 
-def existing(source: Source) -> "Shards":
+def existing(source: Source) -> "CacheShards":
     """What is cached of `source`, for reading. Nothing is created."""
-    from probeline.activations.store.shards import Shards
+    from probeline.activations.store.repair import CacheShards
 
-    return Shards(files.cache_root() / NAME / source.key / SHARDS, source.layers)
+    return CacheShards(files.cache_root() / NAME / source.key / SHARDS, source.layers)
+
+
+def was_cleared(shards: "CacheShards") -> bool:
+    return not (shards.folder.parent / MANIFEST).exists()
 
 
 def entries() -> list[CacheEntry]:

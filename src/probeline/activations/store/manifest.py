@@ -37,17 +37,14 @@ class Manifest:
             raise ProbelineError(f"{path} is damaged or edited: it does not match its checksum. Restore a copy.")
         return manifest
 
-    def vouches_for(self, rows: bytes) -> bool:
-        return sha256(rows) in (self.rows, self.earlier_rows)
+    def has_rows(self, digest: str | None) -> bool:
+        """Whether a rows' file with this SHA-256 belongs to the store."""
+        return digest is not None and digest in (self.rows, self.earlier_rows)
 
     def write(self, folder: Path) -> None:
         record = TypeAdapter(Manifest).dump_python(self, mode="json")
         files.write(folder / MANIFEST, json.dumps(record | {"checksum": _checksum(record)}, indent=2) + "\n")
 
 
-def sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
 def _checksum(record: dict[str, Any]) -> str:
-    return sha256(json.dumps(record, sort_keys=True).encode())
+    return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()

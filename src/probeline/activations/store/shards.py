@@ -7,7 +7,7 @@ number of writers can share a folder, and work done twice is counted once.
 import json
 import time
 import uuid
-from collections import defaultdict
+from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -23,10 +23,9 @@ from xxhash import xxh3_64_digest, xxh3_64_hexdigest
 
 from probeline._util import files
 from probeline._util.errors import ProbelineError
+from probeline.activations.store.index import PieceHeader, Place, ShardIndex
 
 TOKENS, CHECKSUMS = "tokens", "checksums"
-PieceHeader = tuple[str, int, int, int]
-"""A piece's key, start, total and length."""
 Mapped = dict[str, tuple[Tensor, np.ndarray]]
 """Each tensor, and the same memory as bytes."""
 SHARD_BYTES = 128 << 20
@@ -50,18 +49,31 @@ def shard_bytes(entries: Sequence[PieceHeader], tensors: Mapping[str, Tensor]) -
     return safetensors.torch.save(whole, {"pieces": pieces, "checksum": _header_checksum(pieces, whole)})
 
 
+class DamagedShard(ProbelineError):
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(f"{path} is damaged ({cause}). Delete it and extract again: only its rows are redone.")
+        self.path, self._cause = path, str(cause)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DamagedShard, (self.path, self._cause)
+
+
 class ShardFile:
     def __init__(self, path: Path, layers: Sequence[int]) -> None:
         self.path = path
         self._columns = {name: at for at, name in enumerate(names_of(layers))}
-        with self._reading(), safetensors.safe_open(path, "pt") as file:
+
+    def read_header(self) -> list[PieceHeader]:
+        """Call this first. Of the pieces only their edges are kept."""
+        with self._reading(), safetensors.safe_open(self.path, "pt") as file:
             metadata = file.metadata() or {}
             tensors = {name: file.get_tensor(name) for name in [*self._columns, CHECKSUMS]}
             if metadata["checksum"] != _header_checksum(metadata["pieces"], tensors):
                 raise ValueError("its header does not match its checksum")
-        self.entries: list[PieceHeader] = json.loads(metadata["pieces"])
-        self._edges = list(accumulate((length for *_, length in self.entries), initial=0))
-        self._checked = {name: bytearray(len(self.entries)) for name in self._columns}
+        entries: list[PieceHeader] = json.loads(metadata["pieces"])
+        self._edges = array("q", accumulate((length for *_, length in entries), initial=0))
+        self._checked = {name: bytearray(len(entries)) for name in self._columns}
+        return entries
 
     def map(self) -> Mapped:
         with self._reading():
@@ -72,7 +84,7 @@ class ShardFile:
         (values, raw), lines = mapped[name], slice(self._edges[at], self._edges[at + 1])
         if not self._checked[name][at]:
             if xxh3_64_digest(raw[lines].data) != mapped[CHECKSUMS][1][at, self._columns[name]].tobytes():
-                raise self._damaged(f"{name} does not match its checksum")
+                raise DamagedShard(self.path, f"{name} does not match its checksum")
             self._checked[name][at] = True
         return values[lines]
 
@@ -80,13 +92,10 @@ class ShardFile:
     def _reading(self) -> Iterator[None]:
         try:
             yield
+        except FileNotFoundError as error:
+            raise DamagedShard(self.path, "it is gone") from error
         except (safetensors.SafetensorError, KeyError, ValueError) as error:
-            raise self._damaged(error) from error
-
-    def _damaged(self, cause: object) -> ProbelineError:
-        return ProbelineError(
-            f"{self.path} is damaged ({cause}). Delete it and extract again: only its rows are redone."
-        )
+            raise DamagedShard(self.path, error) from error
 
 
 def _bytes(values: Tensor) -> np.ndarray:
@@ -112,57 +121,38 @@ class Piece(NamedTuple):
     """`[tokens, 5]`, with the columns of `activations.tokens`."""
 
 
-class Place(NamedTuple):
-    """The last `length` tokens of a shard's piece number `piece`."""
-
-    shard: str
-    piece: int
-    length: int
-
-
 class Shards:
     def __init__(self, folder: Path, layers: Sequence[int]) -> None:
         self.folder, self.layers = folder.absolute(), tuple(layers)
-        self.places: dict[str, list[Place]] = {}
-        """Where each complete conversation lies, in token order."""
-        self._pieces: dict[str, dict[int, Place]] = defaultdict(dict)
-        self._files: dict[str, ShardFile] = {}
         self._joined: dict[str, list[str]] = {}
-        self._mapped = lru_cache(MAPPED_SHARDS)(ShardFile.map)
+        self._forget()
         self.refresh()
+
+    def _forget(self) -> None:
+        self.places = ShardIndex(self._joined)
+        self._files: dict[str, ShardFile] = {}
+        self._mapped = lru_cache(MAPPED_SHARDS)(ShardFile.map)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (self.folder, self.layers, set(self._files), self._joined)
 
     def refresh(self) -> None:
         """Take note of shards that have appeared."""
-        totals = {}
-        for name in sorted({path.name for path in self.folder.glob("*.safetensors")} - self._files.keys()):
-            self._files[name] = ShardFile(self.folder / name, self.layers)
-            for at, (key, start, total, length) in enumerate(self._files[name].entries):
-                # Where two writers cut a row differently, the longer piece serves.
-                if start not in self._pieces[key] or self._pieces[key][start].length < length:
-                    self._pieces[key][start], totals[key] = Place(name, at, length), total
-        for key, total in totals.items():
-            chain, covered = [], 0
-            for start, (shard, at, length) in sorted(self._pieces[key].items()):
-                if start <= covered < start + length:
-                    chain.append(Place(shard, at, start + length - covered))
-                    covered = start + length
-            if covered == total:
-                self.places[key] = chain
+        for name in sorted(self._names() - self._files.keys()):
+            self._add(name)
+        self.places.link()
+
+    def _names(self) -> set[str]:
+        return {path.name for path in self.folder.glob("*.safetensors")}
+
+    def _add(self, name: str) -> None:
+        file = ShardFile(self.folder / name, self.layers)
+        self.places.add(name, file.read_header())
+        self._files[name] = file
 
     def join(self, key: str, keys: list[str]) -> None:
         """Let `key` read as these conversations end to end. Nothing is written."""
         self._joined[key] = keys
-        self.places[key] = [place for each in keys for place in self.places[each]]
-
-    def covers(self, key: str, start: int, length: int) -> bool:
-        """Whether these tokens are stored, though the rest of their conversation may not be."""
-        pieces, at = self._pieces.get(key, {}), start
-        while at in pieces and at < start + length:
-            at += pieces[at].length
-        return at >= start + length
 
     def length(self, key: str) -> int:
         return sum(place.length for place in self.places[key])

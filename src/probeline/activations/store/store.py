@@ -1,12 +1,14 @@
 """The activation store: rows, their activations, and the record of what made them."""
 
-import json
-from collections import Counter
+import hashlib
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import torch
@@ -18,9 +20,10 @@ from probeline._util.errors import ProbelineError, some
 from probeline._util.progress import log
 from probeline.activations.config import Rendering
 from probeline.activations.source import Source
-from probeline.activations.store.manifest import LOCK, MANIFEST, ROWS, SHARDS, Manifest, sha256
+from probeline.activations.store.manifest import LOCK, MANIFEST, ROWS, SHARDS, Manifest
+from probeline.activations.store.row_file import RowFile, keys_of, load_rows, parse_row, save_rows
 from probeline.activations.store.shards import Shards
-from probeline.data import Row, from_record, json_lines
+from probeline.data import Row
 from probeline.data.readers.sources import is_store_folder
 
 UNREADABLE = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
@@ -37,17 +40,21 @@ class Store:
     @classmethod
     def open(cls, path: files.PathLike) -> "Store":
         folder = Path(path)
-        content = _rows_file(folder)  # Before the manifest, which a writer changes first.
-        manifest = Manifest.read(folder)
-        source = manifest.source
         unfinished = f"The store {folder} is unfinished. Run the same extract again to resume it"
-        if content is None:
-            raise ProbelineError(f"{unfinished}.")
-        if not manifest.vouches_for(content):
-            raise ProbelineError(f"{folder / ROWS} is damaged: it was cut short or edited. Run the same extract again.")
-        rows = [from_record(json.loads(line)) for line in content.splitlines()]
+        with ExitStack() as opened:
+            # Before the manifest, which a writer changes first.
+            file = opened.enter_context((folder / ROWS).open("rb")) if (folder / ROWS).is_file() else None
+            manifest = Manifest.read(folder)
+            if file is None:
+                raise ProbelineError(f"{unfinished}.")
+            if not manifest.has_rows(_digest(file)):
+                raise ProbelineError(
+                    f"{folder / ROWS} is damaged: it was cut short or edited. Run the same extract again."
+                )
+            opened.pop_all()
+        source, rows = manifest.source, load_rows(file)
         shards = Shards(folder / SHARDS, source.layers)
-        if missing := [row.id for row in rows if row.key not in shards.places]:
+        if missing := [rows[at].id for at, key in enumerate(keys_of(rows)) if key not in shards.places]:
             raise ProbelineError(f"{unfinished}: it lacks rows {some(missing)}.")
         return cls(source, rows, shards)
 
@@ -57,9 +64,13 @@ class Store:
     def __repr__(self) -> str:
         return f"Store({len(self):,} rows, layers {list(self.source.layers)}, from {self.source})"
 
+    @cached_property
+    def _keys(self) -> Sequence[str]:
+        return keys_of(self.rows)
+
     @property
     def lengths(self) -> np.ndarray:
-        return np.array([self.shards.length(row.key) for row in self.rows], np.int64)
+        return np.fromiter(map(self.shards.length, self._keys), np.int64)
 
     def select(self, rows: Sequence[Row] | None = None, layers: Sequence[int] | None = None) -> "Store":
         """A view of some rows or layers."""
@@ -73,15 +84,15 @@ class Store:
 
     def tokens(self, index: int) -> np.ndarray:
         """One row's `[tokens, 5]`: id, role, message, and start and end in that message's text."""
-        return self.shards.table(self.rows[index].key)
+        return self.shards.table(self._keys[index])
 
     def read(self, index: int) -> Iterator[Tensor]:
         """One row's activations, in pieces of bounded size."""
-        return self.shards.read(self.rows[index].key, self.source.layers)
+        return self.shards.read(self._keys[index], self.source.layers)
 
     def reading_order(self) -> list[int]:
         """The rows' indices as they lie on disk."""
-        return sorted(range(len(self)), key=lambda i: self.shards.places[self.rows[i].key][0])
+        return sorted(range(len(self)), key=lambda i: self.shards.places[self._keys[i]][0])
 
     def stream(self, *, first_only: bool = False) -> Iterator[tuple[int, Tensor]]:
         """Every row's index with each of its pieces, in the order that is fastest to read."""
@@ -112,22 +123,21 @@ def open_for_writing(
         log.info("Waiting for another process that is writing %s.", folder)
         lock.acquire()
     try:
-        held = _rows_file(folder)
         if _is_begun(folder):
             _require_same_source(folder, source)
-            _require_nothing_lost(folder, held or b"", rows, remarking)
+            _require_nothing_lost(folder, rows, remarking)
         else:
             Manifest(source).write(folder)
-        earlier = sha256(held) if held and Manifest.read(folder).vouches_for(held) else None
+        earlier = _finished_rows(folder)
         # Not those of sampled responses, which another process may be writing without the lock.
         for leftover in [*folder.glob(files.UNFINISHED), *(folder / SHARDS).glob(files.UNFINISHED)]:
             leftover.unlink()
         yield Shards(folder / SHARDS, source.layers)
-        content = json_lines(rows).encode()
         # The rows reach the disk before the manifest changes, in case there is no room for them.
         with files.atomic(folder / ROWS) as temporary:
-            temporary.write_bytes(content)
-            Manifest(source, sha256(content), earlier).write(folder)
+            Manifest(source, save_rows(rows, temporary), earlier).write(folder)
+        if isinstance(rows, RowFile):
+            rows.read_from(folder / ROWS)
     finally:
         lock.release()
 
@@ -153,8 +163,23 @@ def resumed(folder: Path, source: Source, rendering: Rendering | None) -> tuple[
     return source, lambda row: flat if (flat := row.flattened()).key in held else row
 
 
-def _rows_file(folder: Path) -> bytes | None:
-    return (folder / ROWS).read_bytes() if (folder / ROWS).is_file() else None
+def _digest(file: BinaryIO) -> str:
+    return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+
+
+def _finished_rows(folder: Path) -> str | None:
+    """The SHA-256 of the store's rows, if it has any and they are whole."""
+    if not (folder / ROWS).is_file():
+        return None
+    with (folder / ROWS).open("rb") as file:
+        return digest if Manifest.read(folder).has_rows(digest := _digest(file)) else None
+
+
+def _readable_rows(path: Path) -> Iterator[Row]:
+    with path.open("rb") as file:
+        for line in file:
+            with suppress(*UNREADABLE):
+                yield parse_row(line)
 
 
 def _is_begun(folder: Path) -> bool:
@@ -171,17 +196,21 @@ def _require_same_source(folder: Path, source: Source) -> None:
         raise ProbelineError(f"The store {folder} is in {found.dtype}. Resume it with --dtype {found.dtype}.")
 
 
-def _require_nothing_lost(folder: Path, content: bytes, rows: Sequence[Row], remarking: bool) -> None:
+def _require_nothing_lost(folder: Path, rows: Sequence[Row], remarking: bool) -> None:
     """A finished store may gain rows and labels. It may be their only copy, so it never loses any."""
-    held = []
-    for line in content.splitlines():
-        with suppress(*UNREADABLE):
-            held.append(from_record(json.loads(line)))
-    keys, labels, lost = {row.key for row in rows}, Counter((row.key, row.label) for row in rows), []
-    marked = {row.key for row in rows if row.marks or remarking}
-    for row in held:
-        labels[row.key, row.label] -= 1
-        if row.key not in (marked if row.marks else keys) or (row.label is not None and labels[row.key, row.label] < 0):
+    if not (folder / ROWS).is_file():
+        return
+    keys, marked, lost = set(keys_of(rows)), set(), []
+    labels: dict[int | None, Counter[str]] = defaultdict(Counter)
+    for key, row in zip(keys_of(rows), rows, strict=True):
+        if row.label is not None:
+            labels[row.label][key] += 1
+        if row.marks or remarking:
+            marked.add(key)
+    for row in _readable_rows(folder / ROWS):
+        if row.label is not None:
+            labels[row.label][row.key] -= 1
+        if row.key not in (marked if row.marks else keys) or labels[row.label][row.key] < 0:
             lost.append(row.id)
     if lost:
         raise ProbelineError(

@@ -78,6 +78,8 @@ def is_pipe(path: Path) -> bool:
 def file_items(path: Path, expect: Collection[str]) -> Items:
     reader = READERS.get(container_of(path)) or (_pipe if is_pipe(path) else None)
     if reader is None:
+        if not (path.suffix or " " in path.name or os.path.exists(path)):  # noqa: PTH110 - never raises
+            raise ProbelineError(f"There is no file or store at {path}. Make a store with extract.")
         raise ProbelineError(
             f"{show(path.name)} is not a file of rows: the name must end in {ENDINGS}. "
             "Save an older spreadsheet as .xlsx; in Python, put texts in a list."
