@@ -1,7 +1,11 @@
-"""Work that must stay linear in time and flat in memory: very long rows, large stores and streamed training."""
+"""Work that must stay linear in time and flat in memory: long rows, large stores and logs, and streamed training."""
 
+import json
 import os
+import random
 import shutil
+import subprocess
+import sys
 import threading
 from dataclasses import replace
 from functools import partial
@@ -21,6 +25,7 @@ from probeline.data import Row
 from probeline.training.loop import train_network
 from probeline.training.recipes import FAST
 from probeline.training.tokenset import TokenSet, fit_scaler
+from tests.tiny import make_model, toy_rows, toy_text
 
 BRIEF = {"epochs": 1, "fewest_steps": 0}
 BLOCK = 10_000
@@ -79,9 +84,67 @@ def training():
         yield f"{rows:,} of {length:,} tokens", where, f"{took:.1f}", f"{1e6 * took / rows / length:.1f}", peak
 
 
+LOGS = {
+    "3 GB, repeating 200 texts of 4 kB": (3_000_000_000, 750, 200),
+    "20 MB of distinct texts of 1 kB": (20_000_000, 190, None),
+    "60 MB of distinct texts of 1 kB": (60_000_000, 190, None),
+    "one text of 10 MB": (1, 1_900_000, None),
+}
+"""A log's bytes, the words in a text, and how many texts differ."""
+PEAK = """
+import sys
+from probeline.cli import main
+main(sys.argv[2:])
+with open("/proc/self/status") as status, open(sys.argv[1], "w") as out:
+    out.write(next(line.split()[1] for line in status if line.startswith("VmHWM")))
+"""
+
+
+def write_log(path, size, words, distinct):
+    draw = random.Random(0)
+    texts = [toy_text(draw, at % 2, words) for at in range(distinct or 0)]
+    with path.open("w") as file:
+        rows = 0
+        while size > 0:
+            text = draw.choice(texts) if texts else toy_text(draw, rows % 2, words)
+            size -= file.write(json.dumps({"id": f"request-{rows}", "text": text}) + "\n")
+            rows += 1
+    return rows
+
+
+def peak_megabytes(*arguments):
+    """The most resident memory of a command, as Linux records it."""
+    record = Path(SCRATCH.name, "peak")
+    subprocess.run([sys.executable, "-c", PEAK, record, *map(str, arguments)], stdout=subprocess.DEVNULL, check=True)
+    return int(record.read_text()) * 1024 / 1e6
+
+
+def logs(names=tuple(LOGS)):
+    """Idle is the same command on ten short rows."""
+    model, probe, log, store = (Path(SCRATCH.name, name) for name in ("tiny", "tiny.probe", "log.jsonl", "log-store"))
+    probeline.train(toy_rows(), model=str(make_model(model)), layers=[1], recipe="fast").save(probe)
+
+    def peaks():
+        found = (
+            peak_megabytes("score", probe, log),
+            peak_megabytes("extract", log, "--model", model, "--layers", 1, "-o", store),
+            peak_megabytes("score", probe, store),
+        )
+        shutil.rmtree(store)
+        log.unlink()
+        return np.array(found)
+
+    write_log(log, 850, 10, None)
+    idle = peaks()
+    for name in names:
+        rows = write_log(log, *LOGS[name])
+        yield name, f"{rows:,}", *(f"{each:,.0f}" for each in peaks() - idle)
+
+
 def main():
     figures = ["seconds", "µs a token", "MB above idle"]
     table("Scoring large stores", ["rows", "width", "first reading, s", *figures], scoring())
+    table("Logs, in MB above idle", ["JSON Lines", "rows", "`score`", "`extract`", "`score` on its store"], logs())
     table("One epoch at width 576, loading included", ["rows", "activations", *figures], training())
 
 
