@@ -23,6 +23,8 @@ LabelValues = Iterable[Any] | None
 
 class ColumnOptions(TypedDict, total=False):
     text_column: str | None
+    system_column: str | None
+    response_column: str | None
     label_column: str | None
     id_column: str | None
     split_column: str | None

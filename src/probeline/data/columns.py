@@ -20,7 +20,11 @@ class Columns:
     """
 
     text_column: str | None = None
-    """The column with the text or the messages, if not `text`, `messages` or `conversations`."""
+    """The column with the text or the messages, if not `text`, `messages`, `prompt` or another usual name."""
+    system_column: str | None = None
+    """The column with the system prompt, if not `system` or another usual name."""
+    response_column: str | None = None
+    """The column with the reply, if not `response`, `completion` or `output`. Give '' to read the prompts alone."""
     label_column: str | None = None
     """The column with the label, if not `label`."""
     id_column: str | None = None
@@ -51,7 +55,9 @@ def names_of(columns: Columns, field: str) -> tuple[str, ...]:
     if field == "text":
         return ("text", *CONVERSATION_COLUMNS)
     # With `--label-column group`, the column "group" holds classes and no longer ties rows together.
-    taken = field not in ("label", "id") and any(chosen(columns, other) == field for other in ("text", *FIELDS))
+    taken = field not in ("label", "id") and any(
+        chosen(columns, other) == field for other in ("text", "system", "response", *FIELDS)
+    )
     return () if taken else (field,)
 
 

@@ -18,7 +18,7 @@ from probeline.data.formats import ConversationReader, expected_headers, unpack
 from probeline.data.marks import is_spans, read_mark
 from probeline.data.readers.containers import is_untyped
 from probeline.data.readers.records import Record, records_by_file
-from probeline.data.readers.sources import is_live, source_name
+from probeline.data.readers.sources import is_live, paths_of, source_name
 from probeline.data.readers.text import LONGEST_ROW, TOO_LONG, name_of
 from probeline.data.rows import Mark, Message, Row
 from probeline.data.values import blank, decoded, fold, show
@@ -72,7 +72,7 @@ class _RowReader:
             columns = Columns()  # rows that were read before have had their columns mapped
         self._name, self._columns, self._labels = source_name(source), columns, labels
         self._files = records_by_file(source, expected_headers(columns))
-        self._conversations = ConversationReader(self._name, columns)
+        self._conversations = ConversationReader(self._name, columns, in_memory=not paths_of(source))
         self._headers: dict[str, list[str]] = {field: [] for field in FIELDS}
         """The headers that hold each field. Rows of a JSON file may spell them differently."""
         self._ids_are_integers = True

@@ -47,6 +47,11 @@ def show(value: Any) -> str:
     return repr(value if len(value) <= 60 else value[:60] + "...") if isinstance(value, str) else reprlib.repr(value)
 
 
+def written(value: Any) -> str:
+    """A string as it is, and any other value as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def plain(value: Any, depth: int = 0) -> Any:
     """`value` made of dicts, lists, valid Unicode, finite numbers, booleans and None."""
     if type(value) is str and value.isascii():

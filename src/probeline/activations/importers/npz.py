@@ -134,6 +134,8 @@ def read_folder(
         for field, other in USUAL_COLUMNS.items()
         if other in headers and field not in headers and getattr(columns, f"{field}_column") is None
     }
+    if "text_column" in usual:  # the table's text serves only to check the files, which hold the conversation
+        usual |= {"system_column": "", "response_column": ""}
     rows = read_rows(settings.table, replace(columns, **usual), "optional")
     pairs = _by_name(rows, paths, settings.file_column) if settings.file_column else _by_number(rows, paths)
     if len(pairs) < max(len(rows), len(paths)):

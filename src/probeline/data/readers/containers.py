@@ -10,6 +10,7 @@ from probeline._util.errors import ProbelineError
 from probeline.data.readers.compressed import COMPRESSIONS
 from probeline.data.readers.delimited import SEPARATORS, read_delimited
 from probeline.data.readers.excel import read_workbook
+from probeline.data.readers.inspect_eval import read_eval
 from probeline.data.readers.json_text import NOT_SPACE, read_json
 from probeline.data.readers.parquet import read_parquet
 from probeline.data.readers.tables import Items
@@ -49,7 +50,7 @@ TEXT_READERS: dict[str, Reader] = {
     ".tsv": _delimited,
 }
 """These may be compressed."""
-READERS: dict[str, Reader] = {**TEXT_READERS, ".xlsx": read_workbook, ".parquet": read_parquet}
+READERS: dict[str, Reader] = {**TEXT_READERS, ".xlsx": read_workbook, ".parquet": read_parquet, ".eval": read_eval}
 ENDINGS = f"{', '.join(READERS)} (text may add {' or '.join(COMPRESSIONS)})"
 
 
