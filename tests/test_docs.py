@@ -29,6 +29,10 @@ def test_the_api_page(run_page):
     assert names["logit"] == pytest.approx(names["trace"].running[-1], abs=1e-4)
 
 
+def test_the_transcripts_page(run_page):
+    assert run_page("transcripts.md")["row"].messages[3].call_id == "t1"
+
+
 def test_an_architecture_of_your_own(run_page):
     names = run_page("architectures.md")
     probe, x = probeline.Probe.load("gated.probe"), names["activations"].astype("float32")
