@@ -11,7 +11,7 @@ import openai
 import pytest
 
 import probeline
-from probeline.activations.extractor import Extractor
+from probeline.activations.model.truncated import TruncatedModel
 from probeline.monitor.generation import Generation
 from probeline.serving.batcher import QueuedJob
 from tests.monitor.live import NEVER, changed, load, offline, random_probe
@@ -92,8 +92,8 @@ def test_each_decision_is_counted_and_logged_without_text(served, log):
 
 
 def test_64_clients_get_their_own_answers_and_leave_nothing_behind(served, tiny_probe, monkeypatch):
-    rng, batches, work = random.Random(0), [], Extractor.pieces
-    monkeypatch.setattr(Extractor, "pieces", lambda self, *args: batches.append(1) or work(self, *args))
+    rng, batches, work = random.Random(0), [], TruncatedModel.run
+    monkeypatch.setattr(TruncatedModel, "run", lambda self, *args: batches.append(1) or work(self, *args))
     texts = [toy_text(rng, at % 4 == 0) for at in range(64)]
     alone = [said(served.client, text, temperature=1, seed=at) for at, text in enumerate(texts)]
 
@@ -116,7 +116,8 @@ def test_64_clients_get_their_own_answers_and_leave_nothing_behind(served, tiny_
     ("options", "message"),
     [
         ({"n": 2}, "n: "),
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools: this server does not support it"),
+        ({"tools": [{"type": "web_search"}]}, "tools: each must have the form"),
+        ({"audio": {"format": "wav"}}, "audio: this server does not support it"),
         ({"temperature": -1}, "temperature: "),
         ({"text": " "}, "the text is empty"),
         ({"text": "boat " * 300}, "256 fit"),
@@ -128,7 +129,7 @@ def test_a_chat_that_cannot_be_served_as_asked_is_refused(served, options, messa
         ask(served.client, **{"text": BOAT, **options})
 
 
-@pytest.mark.parametrize("given", ["", [], [BOAT] * 257, [1], [{"type": "image_url", "image_url": {"url": "x"}}]])
+@pytest.mark.parametrize("given", [[], [BOAT] * 257, [1], [{"type": "image_url", "image_url": {"url": "x"}}]])
 def test_bad_moderation_input_is_refused(served, given):
     with pytest.raises(openai.BadRequestError, match=r"[Ii]nput"):
         served.client.moderations.create(input=given)

@@ -1,7 +1,7 @@
 """The record of what made a set of activations."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -141,16 +141,6 @@ def tokeniser_for(source: Source, folder: Path, tokenizer: Any) -> Tokeniser:
     """The tokeniser of a source whose model is in `folder`."""
     embeddings = getattr(read_config(folder, str(source.model)).get_text_config(), "vocab_size", None)
     return Tokeniser(tokenizer, source.roles, source.rendering, embeddings)
-
-
-def shared_tokeniser(sources: Sequence[Source], folder: Path, tokenizer: Any) -> Tokeniser:
-    """The tokeniser of prompts that several probes of one model read. It reads every role."""
-    if len({source.rendering for source in sources}) > 1:
-        raise ProbelineError(
-            "One of these probes reads tools and reasoning as plain text, as those of format 1 do, and another as the "
-            "chat template writes them. A model is given only one prompt, so retrain the older probe."
-        )
-    return tokeniser_for(replace(sources[0], roles=None), folder, tokenizer)
 
 
 def _require_decoder(config: Any, name: str) -> None:

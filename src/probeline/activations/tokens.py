@@ -1,7 +1,8 @@
 """The one path from a row to token ids, roles, character offsets and windows."""
 
+import copy
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, get_args
 
@@ -55,6 +56,13 @@ class Tokeniser:
         self._roles, self._embeddings = roles, embeddings
         self._is_control = np.zeros(max(self.template.controls, default=0) + 2, bool)
         self._is_control[list(self.template.controls)] = True
+
+    def live(self, variables: Mapping[str, Any]) -> "Tokeniser":
+        """The same tokeniser with `ChatTemplate.live`."""
+        other = copy.copy(self)
+        other.template = self.template.live(variables)
+        other._renderer = type(self._renderer)(other.template)
+        return other
 
     def __call__(self, rows: Sequence[Row]) -> list[Tokens]:
         tokens: list[Tokens] = []

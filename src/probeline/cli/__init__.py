@@ -21,7 +21,7 @@ COMMANDS = {
     "stress": ("evaluation", "Find where a monitor breaks, under shifts and rewrites."),
     "judge": ("judging", "Ask an LLM about each row, as JSON Lines."),
     "cascade": ("judging", "Find the band in which a probe should defer to a judge."),
-    "serve": ("servers", "Serve chat and moderation routes with the probe inside."),
+    "serve": ("servers", "Serve chat, moderation and guard routes with probes inside."),
     "mark": ("data", "Mark the sentences that show a concept."),
     "layers": ("studies", "Fit a token probe for each layer, beside its controls."),
     "show": ("evaluation", "Write pages that show each token's score."),
@@ -39,6 +39,7 @@ USAGES = {
     "evaluate": "PROBE... DATA",
     "cascade": "(TABLE | PROBE DATA)",
     "show": "PROBE... DATA --output PATH",
+    "serve": "PROBE...",
     "vllm": "PROBE [-- ENGINE...]",
     "cache": "[list | clear]",
 }

@@ -8,23 +8,21 @@ from probeline.serving.config import ServerConfig, TransformersServerConfig
 
 
 def serve(
-    probe: Path,
-    /,
-    *,
+    *probes: Path,
     model: ModelFlag = None,
     serving: Annotated[TransformersServerConfig | None, flags("Server")] = None,
     compute: LocalComputeFlags = None,
     deferral: DeferralFlags = None,
     llm: ServerLLMFlags = None,
 ) -> None:
-    """Serve OpenAI's chat and moderation routes, with the probe inside.
+    """Serve OpenAI's chat and moderation routes and a guard, with the probes inside. SIGHUP reloads them.
 
     Args:
-        probe: A probe file. Its name becomes the moderation category.
+        probes: Probe files for one model. Each probe's name becomes a moderation category.
     """
     from probeline.serving.transformers.server import Server
 
-    Server(probe, model=model, **options(serving, compute, deferral, llm)).run()
+    Server(probes, model=model, **options(serving, compute, deferral, llm)).run()
 
 
 def vllm(

@@ -101,6 +101,7 @@ class ProbeCriterion:
                 if not reply.done:
                     reply.ending = "length"
                     del reply.sampled[self._steps - self._reads_response :]
+        self._roles_are_known()
         self._release()
 
     def __call__(self, input_ids: Tensor, _scores: Any, **_: Any) -> Tensor:
@@ -111,11 +112,15 @@ class ProbeCriterion:
                 if reply.ending is None:
                     reply.add(token, token in self._ends)
                 due |= reply.ending is not None and len(reply.sampled) < self._steps
-        if due:
+        # The first step has read prompts alone.
+        if due and (self._steps == 1 or self._roles_are_known()):
             self._release()
             self._stopped = torch.tensor([reply.done for reply in self._batch], device=input_ids.device)
         self._hooks.stop_early = all(reply.ending for reply in self._batch)
         return self._stopped
+
+    def _roles_are_known(self) -> bool:
+        return all(reply.roles_are_known() for reply in self._batch if not reply.done)
 
     def _release(self) -> None:
         live = [(row, reply) for row, reply in enumerate(self._batch) if not reply.done]

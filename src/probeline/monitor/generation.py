@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from probeline._util.errors import ProbelineError
+from probeline.monitor.detokeniser import Detokeniser
+from probeline.monitor.prompts import Prompt
+from probeline.monitor.reasoning import ReasoningCounter
 from probeline.monitor.release import ProbeMode, releasable
-from probeline.monitor.watch import Prompt, Verdict
+from probeline.monitor.watch import Verdict
 
 FinishReason = Literal["stop", "length", "content_filter"]
-UNFINISHED = "\ufffd"
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Generation:
     stop: Sequence[str]
     listener: Callable[[str, list[int]], None] | None = None
     """Called with the text and tokens of each release, first when the prompt is scored. Both may be empty."""
+    markup: bool = False
+    """Keep special tokens in the text, for a parser."""
     cancelled: bool = False
     """Any thread may set this, to end the reply at its next token."""
     sampled: list[int] = field(default_factory=list)
@@ -46,7 +50,8 @@ class Generation:
     done: bool = False
 
     def __post_init__(self) -> None:
-        self._ahead, self._text = Detokeniser(self.tokenizer, self.stop), Detokeniser(self.tokenizer, self.stop)
+        self._ahead, self._text = (Detokeniser(self.tokenizer, self.stop, markup=self.markup) for _ in range(2))
+        self._reasoning = self.prompt.reasoning and ReasoningCounter(self.prompt.reasoning, self.tokenizer)
         self._pieces: list[str] = []
 
     def add(self, token: int, ends: bool) -> None:
@@ -59,6 +64,15 @@ class Generation:
             self._ahead.add([token])
         if self._ahead.stopped or len(self.sampled) == self.limit:
             self.ending = "stop" if self._ahead.stopped else "length"
+
+    def roles_are_known(self) -> bool:
+        """Tell the tracks which sampled tokens are reasoning. Until this is true, no sampled token may be read."""
+        if self._reasoning is None:
+            return True
+        count = self._reasoning.count(self.sampled, ended=self.ending is not None)
+        for track in self.prompt.tracks:
+            track.reasoning = count
+        return count is not None
 
     def release(self) -> None:
         """Pass on the tokens that the release rule allows by now."""
@@ -81,29 +95,3 @@ class Generation:
             )
         verdicts = [track.verdict for track in self.prompt.tracks]
         return Reply("".join(self._pieces), self.sampled[: self.released], self.ending, verdicts)
-
-
-class Detokeniser:
-    """Turns tokens into text as they arrive. It keeps back half a character, and what may begin a stop string."""
-
-    def __init__(self, tokenizer: Any, stop: Sequence[str]) -> None:
-        self._decode, self._stop = tokenizer.backend_tokenizer.decode, stop
-        self._hold = max(map(len, stop), default=1) - 1
-        self._context: list[int] = []
-        self._fresh: list[int] = []
-        self._held = ""
-        self.stopped = False
-
-    def add(self, tokens: Sequence[int], *, last: bool = False) -> str:
-        if self.stopped:
-            return ""
-        self._fresh += tokens
-        # A token's spelling can depend on the one before it, as with a leading space.
-        piece = self._decode(self._context + self._fresh)[len(self._decode(self._context)) :]
-        if last or (piece and not piece.endswith(UNFINISHED)):
-            self._context, self._fresh, self._held = self._fresh, [], self._held + piece
-        found = [at for each in self._stop if (at := self._held.find(each)) >= 0]
-        self.stopped = bool(found)
-        cut = min(found, default=max(0, len(self._held) - (0 if last else self._hold)))
-        settled, self._held = self._held[:cut], self._held[cut:]
-        return settled

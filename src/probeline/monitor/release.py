@@ -1,8 +1,10 @@
 """The rule for releasing tokens: only those that every probe has read, and none from a blocking alarm on."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Generic, Literal, NamedTuple, TypeVar
+
+from probeline._util.errors import ProbelineError
 
 T = TypeVar("T")
 Ending = Literal["content_filter", "length", "error"]
@@ -16,6 +18,16 @@ class ProbeMode(NamedTuple):
     reads_response: bool
     shadow: bool
     """Its alarm is recorded, and stops nothing."""
+
+
+def in_shadow(names: Sequence[str], shadow: bool | str | Collection[str]) -> list[bool]:
+    """For each probe's name, whether `shadow` is True or names it."""
+    if isinstance(shadow, bool):
+        return [shadow] * len(names)
+    chosen = [shadow] if isinstance(shadow, str) else shadow
+    if unknown := [name for name in chosen if name not in names]:
+        raise ProbelineError(f"There is no probe named {unknown[0]!r} to run in shadow. Use {', '.join(names)}.")
+    return [name in chosen for name in names]
 
 
 class Reading(NamedTuple):

@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from probeline._util.errors import ProbelineError
-from probeline.activations.tokens import ID, ROLE, ROLES, Tokeniser, Tokens
-from probeline.data import Row
+from probeline.activations.tokens import ROLE, ROLES, Tokens
 from probeline.monitor.release import Reading
 from probeline.nn import State
 from probeline.nn.segments import Segments, ranges
@@ -54,6 +53,8 @@ class Track:
     verdict: Verdict
     seen: int = 0
     """Every position below this has been counted."""
+    reasoning: int | None = None
+    """How many response tokens are reasoning, from a `ReasoningCounter`. A watch that `splits_response` needs it."""
     state: State | None = None
     logit: float | None = None
     failed: bool = False
@@ -86,18 +87,26 @@ class Watch:
     def __init__(self, probe: Probe, device: torch.device) -> None:
         record = probe.record
         self.source, self._device = record.source, device
-        self._network, self._scaler = probe.parts(device)
+        self.network, self._scaler = probe.parts(device)
         self.threshold = record.threshold if record.peak_threshold is None else record.peak_threshold
         self.reads_response = record.peak_threshold is not None and self.source.reads_replies
+        # The plain rendering gives all of a reply the assistant's role.
+        roles = self.source.roles if self.source.rendering == "native" else None
+        self._reads_reasoning = roles is None or "reasoning" in roles
+        self.splits_response = self.reads_response and self._reads_reasoning != (roles is None or "assistant" in roles)
+        """It reads a response's reasoning or the rest, but not both."""
+
+    def positions(self, tokens: Tokens) -> np.ndarray:
+        """The positions that the probe reads. `tokens` come from a `Tokeniser` without roles, so probes share them."""
+        read, roles = tokens.read, self.source.roles
+        return read if roles is None else read[np.isin(tokens.table[read, ROLE], list(map(ROLES.index, roles)))]
 
     def start(self, prompt: Tokens) -> Track:
-        """Begin a sequence. `prompt` comes from a `Tokeniser` without roles, so that probes can share it."""
-        read, roles, length = prompt.read, self.source.roles, len(prompt.table)
-        if roles is not None:
-            read = read[np.isin(prompt.table[read, ROLE], [ROLES.index(role) for role in roles])]
+        """Begin a sequence."""
+        length = len(prompt.table)
         if length > (self.source.window or length):
             raise ProbelineError(f"it has {length:,} tokens, and the probe reads {self.source.window:,}. Shorten it")
-        return Track(length, read, Verdict())
+        return Track(length, self.positions(prompt), Verdict())
 
     def push(self, hidden: Tensor, spans: Sequence[Span]) -> None:
         """Read accepted tokens from `[tokens, width]`, one span per track. A position that comes again is skipped."""
@@ -106,7 +115,7 @@ class Watch:
     @torch.inference_mode()
     def token_scores(self, hidden: Tensor) -> Tensor:
         """`[tokens, members, channels]`. Each token's scores depend on its own activation alone."""
-        return self._network.token_scores(
+        return self.network.token_scores(
             self._scaler(hidden.to(self._device, working_dtype(hidden.dtype, self._device)))
         )
 
@@ -135,8 +144,17 @@ class Watch:
         if track.seen < track.prompt:
             end = min(end, track.prompt)
             return _Part(track, track.read[: track.read.searchsorted(end)] + shift, end)
+        if not self.reads_response:
+            return None
         end = min(end, track.seen + RESPONSE_TOKENS_AT_ONCE)
-        return _Part(track, np.arange(track.seen + shift, end + shift), end) if self.reads_response else None
+        if self.splits_response:
+            if track.reasoning is None:
+                raise ProbelineError("The probe was not told which tokens of the response are reasoning.")
+            reasoning = track.seen < track.prompt + track.reasoning
+            end = min(end, track.prompt + track.reasoning) if reasoning else end
+            if reasoning != self._reads_reasoning:
+                return _Part(track, np.arange(0), end)
+        return _Part(track, np.arange(track.seen + shift, end + shift), end)
 
     def _read(self, scores: Tensor, parts: list[_Part]) -> None:
         """One update gives every running logit: each prefix of a part's response tokens is a row of its own."""
@@ -147,8 +165,8 @@ class Watch:
         before = None
         if states := [part.track.state for part in parts if part.track.state is not None]:
             before = tuple(self._take(torch.cat(each), owners) for each in zip(*states, strict=True))
-        after = self._network.active.update(scores, Segments.of(lengths, self._device), before)
-        logits, ends = self._network.logits(after).mean(1).tolist(), counts.cumsum()
+        after = self.network.active.update(scores, Segments.of(lengths, self._device), before)
+        logits, ends = self.network.logits(after).mean(1).tolist(), counts.cumsum()
         kept = zip(*(self._take(each, ends - 1).split(1) for each in after), strict=True)
         for (track, _, _), state, count, end in zip(parts, kept, counts.tolist(), ends.tolist(), strict=True):
             track.state, track.logit = state, logits[end - 1]
@@ -178,31 +196,3 @@ class Watch:
     @staticmethod
     def _take(tensor: Tensor, places: np.ndarray) -> Tensor:
         return tensor.index_select(0, torch.from_numpy(places).to(tensor.device))
-
-
-class Prompt(NamedTuple):
-    """A conversation that is tokenised and that every watch can read."""
-
-    row: Row
-    ids: np.ndarray
-    watches: tuple[Watch, ...]
-    tracks: list[Track]
-    """One for each watch."""
-    room: int
-    """How many tokens may follow."""
-
-
-def admit(row: Row, tokenise: Tokeniser, watches: Sequence[Watch], context: int | None) -> Prompt:
-    """Tokenise a conversation for a model with `context` positions, or say why its reply cannot be monitored."""
-    limits = [context, *(watch.source.window for watch in watches if watch.reads_response)]
-    [tokens] = tokenise([row])
-    length, most = len(tokens.table), min(filter(None, limits), default=2**31)
-    try:
-        if row.messages[-1].role == "assistant":
-            raise ProbelineError("it ends in the assistant's turn. End it with a turn to answer")
-        if length >= most:
-            raise ProbelineError(f"it has {length:,} tokens, and {most:,} fit with the reply. Shorten it")
-        tracks = [watch.start(tokens) for watch in watches]
-    except ProbelineError as error:
-        raise ProbelineError(f"Row {row.id}: {error}.") from error
-    return Prompt(row, tokens.table[:, ID], tuple(watches), tracks, most - length)

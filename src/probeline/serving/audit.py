@@ -1,4 +1,4 @@
-"""The audit log: one JSON line for each decision."""
+"""The audit log: one JSON line for each conversation that was decided."""
 
 import fcntl
 import json
@@ -24,14 +24,11 @@ class AuditLog:
         with self._locked() as log:
             _repair_last_line(path, log)
 
-    def write(self, route: str, name: str, details: dict[str, Any], messages: Sequence[Message]) -> None:
-        line = {"id": name, "time": datetime.now(UTC).isoformat(), "route": route, **details}
+    def write(self, route: str, name: str, facts: dict[str, Any], messages: Sequence[Message]) -> None:
+        line = {"id": name, "time": datetime.now(UTC).isoformat(), "route": route, **facts}
         if self._with_text:
-            line["messages"] = [{"role": message.role, "content": message.text} for message in messages]
-        else:
-            # A judge's unreadable answer, or its server's error message, may quote the conversation.
-            line["reason"] = ": ".join(details["reason"].split(": ")[:2])
-        self._append(json.dumps(line).encode() + b"\n")
+            line["messages"] = [message.to_openai() for message in messages]
+        self._append(json.dumps(line if self._with_text else _without_quotes(line)).encode() + b"\n")
 
     def _append(self, line: bytes) -> None:
         with self._locked() as log:
@@ -50,6 +47,13 @@ class AuditLog:
         with open_private_log(self._path) as log:
             fcntl.flock(log, fcntl.LOCK_EX)
             yield log.fileno()
+
+
+def _without_quotes(facts: dict[str, Any]) -> dict[str, Any]:
+    """A judge's unreadable answer, or its server's error message, may quote the conversation."""
+    if "probes" in facts:
+        return facts | {"probes": {name: _without_quotes(each) for name, each in facts["probes"].items()}}
+    return facts | {"reason": ": ".join(facts["reason"].split(": ")[:2])}
 
 
 def _repair_last_line(path: Path, log: int) -> None:

@@ -22,7 +22,9 @@ class ServerConfig:
     port: int = 8000
     """The port, or 0 for any free one."""
     shadow: bool = False
-    """Record flagged chats, and stop none."""
+    """Record what the probes flag, and stop nothing."""
+    shadow_probe: tuple[str, ...] = ()
+    """The name of a probe to run in shadow while the others block. It can be repeated."""
     audit: Path | None = None
     """A JSON Lines file to append each decision to."""
     audit_text: bool = False
@@ -32,7 +34,7 @@ class ServerConfig:
     max_body: int = 1 << 20
     """The most bytes in a request."""
     max_queue: int = 256
-    """The most requests waiting or running, for chats and for moderations each."""
+    """The most requests waiting or running, for each route."""
     max_tokens: int = 1024
     """The most tokens in a reply."""
     drain_seconds: int = 10
@@ -57,7 +59,7 @@ class TransformersServerConfig(ServerConfig):
     """How to serve. Keys come from PROBELINE_CLIENT_KEY and PROBELINE_OPERATOR_KEY."""
 
     no_chat: bool = False
-    """Serve moderations alone, which needs only the model's blocks up to the probe."""
+    """Serve no chats, and load only the model's blocks up to the deepest probe."""
 
 
 @dataclass(frozen=True)
@@ -74,8 +76,9 @@ class Keys:
             raise ProbelineError(f"{OPERATOR_KEY} shows raw scores, so it must differ from {CLIENT_KEY}.")
         return keys
 
-    def role_of(self, authorization: str) -> Literal["operator", "client"] | None:
-        given = authorization.partition(" ")[2].strip().encode("latin-1")
+    def role_of(self, authorization: str, api_key: str = "") -> Literal["operator", "client"] | None:
+        """The role of a request with these `Authorization` and `x-api-key` headers."""
+        given = (authorization.partition(" ")[2] or api_key).strip().encode("latin-1")
         if self.operator and hmac.compare_digest(given, self.operator.encode()):
             return "operator"
         return "client" if not self.client or hmac.compare_digest(given, self.client.encode()) else None

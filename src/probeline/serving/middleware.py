@@ -1,7 +1,9 @@
 """The ASGI middleware that checks keys and limits, counts responses, and ends requests that fail or must stop."""
 
 import asyncio
+import re
 import time
+import uuid
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -15,7 +17,10 @@ from probeline.serving.config import Keys, ServerConfig
 from probeline.serving.errors import RequestError, error_response, stream_event
 from probeline.serving.metrics import Metrics
 
-ROUTES = {"/v1/chat/completions": "chat", "/v1/moderations": "moderations"}
+CHAT, MODERATIONS, GUARD = "/v1/chat/completions", "/v1/moderations", "/v1/guard"
+GUARDRAIL = "/beta/litellm_basic_guardrail_api"
+ROUTES = {CHAT: "chat", MODERATIONS: "moderations", GUARD: "guard", GUARDRAIL: "litellm"}
+REQUEST_ID = re.compile(r"[ -~]{1,512}")
 BODY_SECONDS = 30
 CLIENT_LEFT = 499
 ERROR_SECONDS = 2
@@ -62,12 +67,15 @@ class Drain:
 class _Sender:
     """Passes on a response, and remembers how far it has come."""
 
-    def __init__(self, send: Send) -> None:
+    def __init__(self, send: Send, request_id: str) -> None:
         self._send, self.status, self._ended = send, CLIENT_LEFT, False
+        self._header = b"x-request-id", request_id.encode()
 
     async def __call__(self, message: Message) -> None:
         # An engine may still be sending after `fail` has ended its response.
         if not self._ended:
+            if message["type"] == "http.response.start":
+                message = {**message, "headers": [*message.get("headers", ()), self._header]}
             await self._send(message)
             self.status = message.get("status", self.status)
             self._ended = message["type"] == "http.response.body" and not message.get("more_body")
@@ -85,7 +93,8 @@ class _Sender:
 
 
 class AccessMiddleware:
-    """Puts `operator`, `body` and `cleanup` (an exit stack that outlasts the response) in the request's state."""
+    """Fills in the request's state: `operator`, `sees_thresholds`, `request_id`, `body`, and `cleanup`, an exit stack
+    that outlasts the response. /health gets the first two alone."""
 
     def __init__(self, app: ASGIApp, settings: ServerConfig, keys: Keys, metrics: Metrics, drain: Drain) -> None:
         self._app, self._settings, self._keys, self._metrics = app, settings, keys, metrics
@@ -93,13 +102,18 @@ class AccessMiddleware:
         self._under_way: Counter[str] = Counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or (scope["path"] == "/health" and not self._drain.begun):
+        if scope["type"] != "http":
             return await self._app(scope, receive, send)
         request, route = Request(scope, receive), ROUTES.get(scope["path"], "other")
-        start, sender = time.monotonic(), _Sender(send)
+        role = self._identify(request)
+        if scope["path"] == "/health" and not self._drain.begun:
+            return await self._app(scope, receive, send)
+        given = request.headers.get("x-request-id", "")
+        request.state.request_id = given if REQUEST_ID.fullmatch(given) else f"req-{uuid.uuid4().hex}"
+        start, sender = time.monotonic(), _Sender(send, request.state.request_id)
         try:
             async with self._drain.deadline(), AsyncExitStack() as request.state.cleanup:
-                self._check_access(request, route)
+                self._check_access(request, route, role)
                 self._count(route, 1)
                 request.state.cleanup.callback(self._count, route, -1)
                 request.state.body = await self._body(request)
@@ -112,13 +126,18 @@ class AccessMiddleware:
         if sender.status == 200:
             self._metrics.seconds.labels(route).observe(time.monotonic() - start)
 
-    def _check_access(self, request: Request, route: str) -> None:
-        role = self._keys.role_of(request.headers.get("authorization", ""))
+    def _identify(self, request: Request) -> str | None:
+        keys = self._keys
+        role = keys.role_of(request.headers.get("authorization", ""), request.headers.get("x-api-key", ""))
+        request.state.operator = role == "operator"
+        # A server with no keys has no operator to tell apart, and only programs on its own machine can ask.
+        request.state.sees_thresholds = role == "operator" or not (keys.client or keys.operator or _is_remote(request))
+        return role
+
+    def _check_access(self, request: Request, route: str, role: str | None) -> None:
         if role is None:
             raise RequestError(401, "Send the server's key as a bearer token.")
-        request.state.operator = role == "operator"
-        # Without a key, any web page could reach a loopback server through its visitor's browser.
-        if not self._keys.client and ("origin" in request.headers or not is_loopback(request.url.hostname or "")):
+        if not self._keys.client and _is_remote(request):
             raise RequestError(403, "Without a key, this server answers only programs that address it on loopback.")
         self._check_size(int(request.headers.get("content-length", 0)))
         if self._under_way[route] >= self._settings.max_queue:
@@ -156,3 +175,8 @@ class AccessMiddleware:
             finally:
                 # A failed task and this frame refer to each other, which would keep the request's body in memory.
                 del work
+
+
+def _is_remote(request: Request) -> bool:
+    """Without a key, any web page could reach a loopback server through its visitor's browser."""
+    return "origin" in request.headers or not is_loopback(request.url.hostname or "")

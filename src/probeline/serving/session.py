@@ -1,13 +1,17 @@
 """The life of a request, for every engine: validate, admit, generate, decide, record.
 
-An engine makes one `Service`, calls `open_chat` or `moderate` from its routes, and implements:
+An engine loads `ProbeFiles`, makes one `Service`, mounts `ScoringRoutes`, calls `open_chat` from its chat route and
+`reload_on_hangup` once, and implements:
 
 - for chats, an async generator of `Step`s for `ChatSession.run`. It reads `session.prompt` with the probes' watches,
   and yields only the tokens that `monitor.release` allows;
-- for moderations, a `RowScorer`.
+- for moderations and guards, a `RowScorer`.
 """
 
 import asyncio
+import re
+import signal
+import threading
 import uuid
 from bisect import bisect_left
 from collections import deque
@@ -16,27 +20,28 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from probeline._util.errors import ProbelineError
-from probeline.activations.source import shared_tokeniser
+from probeline._util.progress import log
 from probeline.data import Message, Row
-from probeline.data.formats import read_messages
 from probeline.deferral.decide import Decision
+from probeline.monitor.prompts import Prompt, PromptTooLong, Tokenisers
 from probeline.monitor.release import Reading
-from probeline.monitor.watch import Prompt, admit
 from probeline.serving.audit import AuditLog
 from probeline.serving.config import ServerConfig
 from probeline.serving.errors import RequestError
 from probeline.serving.metrics import Metrics
-from probeline.serving.probes import NOTHING_TO_READ, ServedProbe
-from probeline.serving.schemas import ChatBody, ModerationBody
+from probeline.serving.probes import NOTHING_TO_READ, ProbeFiles, ServedProbe
+from probeline.serving.schemas import ChatBody, Submission, conversation
+from probeline.serving.scoring import RowScore, RowScorer, TokenisedRow, score_row, tokenise_row
 
 T = TypeVar("T")
 B = TypeVar("B", bound=ChatBody)
 Details = dict[str, dict[str, Any]]
 """For each probe's name, its scores and its decision. Only the operator may see them."""
 CHATS_KEPT = 10_000
+ID_PREFIXES = {"chat": "chatcmpl", "moderations": "modr"}
 BODY_SIZES = (1 << 14, 1 << 17)
 """Bodies up to each of these sizes in bytes, and larger ones, are parsed and tokenised on a thread of their own."""
 
@@ -57,12 +62,20 @@ class Step:
     """The engine's own form of this step. The session passes it on untouched."""
 
 
-class RowScorer(Protocol):
-    async def logits(self, row: Row, probes: Sequence[ServedProbe], request: str) -> Sequence[float | None]:
-        """Each probe's logit for a whole conversation, equal to that of `score`, or None if it has nothing to read.
+class Caller(NamedTuple):
+    """What the audit log keeps of a request beside its decisions."""
 
-        Rows of one `request` must not keep those of another waiting.
-        """
+    request_id: str | None
+    user: str | None
+
+
+class Outcome(NamedTuple):
+    """One probe's decision on one conversation."""
+
+    logit: float | None
+    decision: Decision
+    facts: dict[str, Any]
+    """Further fields for the audit log and the operator."""
 
 
 class Service:
@@ -70,34 +83,85 @@ class Service:
 
     def __init__(self, probes: Sequence[ServedProbe], folder: Path, tokenizer: Any, settings: ServerConfig) -> None:
         self.probes, self.tokenizer, self.settings = tuple(probes), tokenizer, settings
-        self._tokenise = shared_tokeniser([each.probe.record.source for each in probes], folder, tokenizer)
+        self.tokenisers = Tokenisers(probes[0].watch.source, folder, tokenizer)
         self._audit = settings.audit and AuditLog(settings.audit, settings.audit_text)
-        promise, rate = probes[0].probe.record.promise, settings.expected_flag_rate
-        self.metrics = Metrics(promise.max_fpr if promise and rate is None else rate)
+        self.metrics = Metrics(settings.expected_flag_rate)
         self.recent_chats: deque[tuple[str, Details]] = deque(maxlen=CHATS_KEPT)
         self._parsers = [ThreadPoolExecutor(1) for _ in range(len(BODY_SIZES) + 1)]
+        self._reloading = threading.Lock()
 
-    async def open_chat(self, raw: bytearray, schema: type[B], context: int | None) -> "ChatSession[B]":
+    def reload(self, files: ProbeFiles, prepare: Callable[[Sequence[ServedProbe]], None]) -> bool:
+        """Replace all probes with what their files hold now, or on any error keep all. Not for the event loop's thread.
+
+        `prepare` makes the engine ready for the new probes, or raises. The engine must go on serving the old ones too.
+        """
+        with self._reloading:
+            try:
+                probes = files.load(self.probes)
+                prepare(probes)
+            except Exception as error:
+                log.error("The reload failed, and the old probes are still running: %s", error)
+                self.metrics.reloads.labels("failed").inc()
+                return False
+            self.probes = probes
+            log.info("Reloaded %s", ", ".join(f"{probe.name} ({probe.hash})" for probe in probes))
+            self.metrics.reloads.labels("ok").inc()
+            return True
+
+    def render_metrics(self, state: Any) -> bytes:
+        """The metrics that a request with this state may see."""
+        return self.metrics.render(self.probes, scores=state.operator, thresholds=state.sees_thresholds)
+
+    async def open_chat(
+        self, raw: bytearray, schema: type[B], context: int | None, request_id: str | None = None
+    ) -> "ChatSession[B]":
         """Validate and admit a chat, or raise `RequestError`. `schema` names the parameters that the engine takes."""
-        probes, name = self.probes, f"chatcmpl-{uuid.uuid4().hex}"
+        probes, name = self.probes, _new_id("chat")
 
         def admitted() -> ChatSession[B]:
             body = schema.read(raw)
+            row = Row(name, conversation(body.messages, body.offered_tools))
             try:
-                row = Row(name, read_messages(body.messages))
-                prompt = admit(row, self._tokenise, [probe.watch for probe in probes], context)
+                prompt = self.tokenisers.admit(row, [probe.watch for probe in probes], context, body.template_variables)
             except ProbelineError as error:
-                cause = str(error).removeprefix(f"Row {name}: ").rstrip(".")
-                raise RequestError(400, f"messages: {cause}.") from error
-            return ChatSession(self, probes, name, body, prompt)
+                raise _refusal(error) from error
+            return ChatSession(self, probes, name, body, prompt, Caller(request_id, body.end_user))
 
         return await self._off_the_loop(admitted, len(raw))
 
-    async def moderate(self, raw: bytearray, scorer: RowScorer) -> tuple[str, list[Details]]:
-        """Validate, score, decide and record a moderation. Returns its id, and the details of each input."""
-        probes, name = self.probes, f"modr-{uuid.uuid4().hex}"
-        rows = await self._off_the_loop(lambda: ModerationBody.read(raw).rows(name), len(raw))
-        tasks = [asyncio.create_task(self._decide_row("moderations", name, row, probes, scorer)) for row in rows]
+    async def decide(
+        self,
+        route: str,
+        raw: bytearray,
+        read: Callable[[bytearray, str], Submission],
+        scorer: RowScorer,
+        request_id: str | None = None,
+    ) -> tuple[str, list[Details]]:
+        """Validate, score, decide and record a request that generates nothing. Returns its id and each row's details.
+
+        `read` is given the body and that id.
+        """
+        probes, name = self.probes, _new_id(route)
+
+        def admitted() -> tuple[Submission, list[list[TokenisedRow]]]:
+            given = read(raw, name)
+            try:
+                return given, [tokenise_row(row, probes, self.tokenisers) for row in given.rows]
+            except ProbelineError as error:
+                raise _refusal(error) from error
+
+        async def decide_row(row: Row, tokenised: list[TokenisedRow]) -> Details:
+            found = await score_row(row, tokenised, scorer, name, given.cache_scope, given.origins)
+            scores = {probe: found.get(probe, RowScore()) for probe in probes}
+            decisions = await asyncio.gather(*(p.decide(scores[p].logit, row.messages, name) for p in probes))
+            outcomes = {p: Outcome(scores[p].logit, each, {}) for p, each in zip(probes, decisions, strict=True)}
+            caller = Caller(given.request_id or request_id, given.user)
+            details = self.record(route, str(row.id), caller, outcomes, row.messages)
+            # An explanation quotes the conversation, so it stays out of the audit log.
+            return {probe.name: details[probe.name] | (scores[probe].explanation or {}) for probe in probes}
+
+        given, tokens = await self._off_the_loop(admitted, len(raw))
+        tasks = [asyncio.create_task(decide_row(*each)) for each in zip(given.rows, tokens, strict=True)]
         try:
             return name, await asyncio.gather(*tasks)
         finally:
@@ -112,39 +176,37 @@ class Service:
                 return parse()
             except RequestError as error:
                 # The traceback holds the refused tokens, and a future would keep them until a garbage collection.
-                return RequestError(error.status, str(error))
+                return error.bare()
 
         parsed = await asyncio.wrap_future(self._parsers[bisect_left(BODY_SIZES, size)].submit(attempt))
         if isinstance(parsed, RequestError):
-            raise RequestError(parsed.status, str(parsed))
+            raise parsed.bare()
         return parsed
 
-    async def _decide_row(
-        self, route: str, request: str, row: Row, probes: Sequence[ServedProbe], scorer: RowScorer
-    ) -> Details:
-        scored = list(zip(probes, await scorer.logits(row, probes, request), strict=True))
-        decisions = await asyncio.gather(*(probe.decide(logit, row.messages, request) for probe, logit in scored))
-        return {
-            probe.name: self.record(route, str(row.id), logit, decision, row.messages)
-            for (probe, logit), decision in zip(scored, decisions, strict=True)
-        }
-
     def record(
-        self, route: str, name: str, logit: float | None, decision: Decision, messages: Sequence[Message], **more: Any
-    ) -> dict[str, Any]:
-        """Log and count one probe's decision. One that cannot be logged raises, and so fails its request."""
-        details = {"logit": logit, **vars(decision), **more}
+        self, route: str, name: str, caller: Caller, outcomes: dict[ServedProbe, Outcome], messages: Sequence[Message]
+    ) -> Details:
+        """Log and count the decisions on one conversation. If they cannot be logged, the request fails."""
+        details = {
+            probe.name: {"logit": logit, **vars(decision), **facts}
+            | {"hash": probe.hash, **probe.thresholds, "shadow": probe.mode.shadow}
+            for probe, (logit, decision, facts) in outcomes.items()
+        }
         if self._audit:
-            self._audit.write(route, name, details, messages)
-        self.metrics.count_decision(route, logit, decision)
+            self._audit.write(route, name, caller._asdict() | operator_view(details), messages)
+        for probe, (logit, decision, _) in outcomes.items():
+            self.metrics.count_decision(route, probe.name, logit, decision)
         return details
 
 
 class ChatSession(Generic[B]):
     """One admitted chat. `tokens`, `finish_reason` and `details` are final once `run` has yielded its last step."""
 
-    def __init__(self, service: Service, probes: Sequence[ServedProbe], name: str, body: B, prompt: Prompt) -> None:
+    def __init__(
+        self, service: Service, probes: Sequence[ServedProbe], name: str, body: B, prompt: Prompt, caller: Caller
+    ) -> None:
         self._service, self.probes, self.id, self.body, self.prompt = service, probes, name, body, prompt
+        self._caller = caller
         most = service.settings.max_tokens
         self.limit = min(body.max_completion_tokens or body.max_tokens or most, most, prompt.room)
         """The most tokens to generate."""
@@ -203,18 +265,41 @@ class ChatSession(Generic[B]):
         return decision.result()
 
     def _record(self, last: Step) -> None:
-        service, asked, response = self._service, self.prompt.row.messages, ""
-        if service.settings.audit_text:
+        service, messages, outcomes = self._service, self.prompt.row.messages, {}
+        if service.settings.audit_text and any(probe.mode.reads_response for probe in self.probes):
             response = service.tokenizer.decode([*self.tokens, *last.withheld], skip_special_tokens=True)
+            messages += (Message("assistant", response),) if response else ()
         for probe, reading in zip(self.probes, last.readings, strict=True):
-            messages = (*asked, Message("assistant", response)) if response and probe.mode.reads_response else asked
             facts = {"prompt_logit": reading.prompt_logit, "alarm": reading.alarm, "finish_reason": self.finish_reason}
-            decision = self._final_decision(probe, reading)
-            self.details[probe.name] = service.record("chat", self.id, reading.peak, decision, messages, **facts)
+            outcomes[probe] = Outcome(reading.peak, self._final_decision(probe, reading), facts)
+        self.details = service.record("chat", self.id, self._caller, outcomes, messages)
         service.recent_chats.append((self.id, self.details))
 
 
+def reload_on_hangup(reload: Callable[[], object]) -> None:
+    """Call `reload` on a thread of its own at each SIGHUP. Only the main thread can ask for signals."""
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGHUP, lambda *_: threading.Thread(target=reload, daemon=True).start())
+
+
 def operator_view(details: Details) -> dict[str, Any]:
-    """The `probeline` object in a response to the operator. The commands serve one probe."""
-    [only] = details.values()
-    return only
+    """The decisions as the audit log and the operator get them. One probe's fields are not nested, as in `score`."""
+    if len(details) > 1:
+        return {"flagged": any(each["flagged"] for each in details.values()), "probes": details}
+    [(name, only)] = details.items()
+    return {"probe": name, **only}
+
+
+def blocked_by(details: Details) -> list[str]:
+    """The names of the probes that flagged and are not in shadow."""
+    return [name for name, each in details.items() if each["flagged"] and not each["shadow"]]
+
+
+def _new_id(route: str) -> str:
+    return f"{ID_PREFIXES.get(route, route)}-{uuid.uuid4().hex}"
+
+
+def _refusal(error: ProbelineError) -> RequestError:
+    cause = re.sub(r"^Row \S+: ", "", str(error)).rstrip(".")
+    code = "context_length_exceeded" if isinstance(error, PromptTooLong) else "invalid_value"
+    return RequestError(400, f"messages: {cause}.", code, "messages")

@@ -1,8 +1,10 @@
 """A model's chat template: applying it, and finding out from sample conversations how it writes a reply."""
 
+import copy
+import inspect
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
 from functools import cached_property
 from itertools import product
@@ -50,9 +52,20 @@ class ReasoningTags(NamedTuple):
 THINK = ReasoningTags("<think>\n", "\n</think>")
 
 
+def is_variable(name: str) -> bool:
+    """Whether a name is free for a template's own use, and means nothing to transformers."""
+    from transformers import PreTrainedTokenizerBase
+    from transformers.utils.chat_template_utils import render_jinja_template
+
+    takers = PreTrainedTokenizerBase.apply_chat_template, render_jinja_template
+    taken = {"messages", "strftime_now", "raise_exception"}.union(*(inspect.signature(f).parameters for f in takers))
+    return name.isidentifier() and name not in taken and not name.endswith(("_token", "_tokens"))
+
+
 class ChatTemplate:
     def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
+        self._tokenizer, self._clock = tokenizer, FIXED_CLOCK
+        self._variables: Mapping[str, Any] = {}
         self.source = str(tokenizer.chat_template or "")
         """Empty for a model without a template."""
         self.start_token: str = tokenizer.bos_token or tokenizer.eos_token or "\n"
@@ -64,6 +77,14 @@ class ChatTemplate:
         }
         """The tokens that give a conversation its structure, by id."""
 
+    def live(self, variables: Mapping[str, Any]) -> "ChatTemplate":
+        """The template for prompts that a model will answer: it has the real clock, and these variables."""
+        if taken := [name for name in variables if not is_variable(name)]:
+            raise ProbelineError(f"{taken[0]!r} cannot be a variable of the chat template. Leave it out.")
+        other = copy.copy(self)
+        other._clock, other._variables = "", variables
+        return other
+
     def apply(self, turns: Sequence[Turn], tools: list[Any] | None = None) -> str:
         """The rendered turns, ending in the prompt for a reply unless they end in a reply."""
         try:
@@ -72,14 +93,15 @@ class ChatTemplate:
                 tools=tools,
                 tokenize=False,
                 add_generation_prompt=turns[-1]["role"] != "assistant",
-                chat_template=FIXED_CLOCK + self._tokenizer.get_chat_template(tools=tools),
+                chat_template=self._clock + self._tokenizer.get_chat_template(tools=tools),
+                **self._variables,
             )
         except Exception as error:  # A template is a program, and can raise any error.
             raise TemplateRefusal(str(error)) from error
 
     def reasoning_length(self, prompt: str, reply: str) -> int:
         """How many characters of `reply`, which the model wrote after `prompt`, are its reasoning with the tags."""
-        opening, closing = (tag.strip() for tag in self.reasoning_tags or THINK)
+        opening, closing = self.bare_reasoning_tags
         if not (prompt.rstrip().endswith(opening) or reply.lstrip().startswith(opening)):
             return 0
         return end + len(closing) if (end := reply.find(closing)) >= 0 else len(reply)
@@ -132,6 +154,11 @@ class ChatTemplate:
             if found and opening.strip() and (tag := TAG.search(after)):
                 return ReasoningTags(opening, after[: tag.end()])
         return THINK if THINK.closing.strip() in self.source else None
+
+    @property
+    def bare_reasoning_tags(self) -> ReasoningTags:
+        """The tags that set a reply's reasoning apart, without whitespace."""
+        return ReasoningTags(*(tag.strip() for tag in self.reasoning_tags or THINK))
 
     @cached_property
     def _prompt(self) -> str:

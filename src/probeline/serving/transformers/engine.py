@@ -28,6 +28,10 @@ class StreamOptions(BaseModel):
     include_usage: bool | None = False
 
 
+class TextFormat(BaseModel):
+    type: Literal["text"]
+
+
 class TransformersChatBody(ChatBody):
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
@@ -35,7 +39,9 @@ class TransformersChatBody(ChatBody):
     top_p: float = Field(1, ge=0, le=1)
     seed: int | None = None
     stop: Stop | Annotated[list[Stop], Field(max_length=4)] = Field(default_factory=list)
-    user: str = ""
+    response_format: TextFormat = TextFormat(type="text")
+    logit_bias: dict[str, float] = Field({}, max_length=0)
+    top_logprobs: Literal[0] = 0
     logprobs: Literal[False] = False
     frequency_penalty: float = Field(0, ge=0, le=0)
     presence_penalty: float = Field(0, ge=0, le=0)

@@ -7,13 +7,15 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
-from scipy.special import expit
+from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, StreamingResponse
 
 from probeline.serving.config import Keys
-from probeline.serving.errors import RequestError, stream_event
-from probeline.serving.middleware import AccessMiddleware, Drain
-from probeline.serving.session import Details, RowScorer, Service, operator_view
+from probeline.serving.errors import RequestError, error_response, stream_event
+from probeline.serving.middleware import CHAT, AccessMiddleware, Drain
+from probeline.serving.routes import ScoringRoutes, health
+from probeline.serving.scoring import RowScorer
+from probeline.serving.session import Service, operator_view
 from probeline.serving.transformers.engine import TransformersChatBody, TransformersEngine
 
 
@@ -29,51 +31,39 @@ def make_app(
     app, started = FastAPI(lifespan=lifespan, openapi_url=None), int(time.time())
     app.add_middleware(AccessMiddleware, service.settings, keys, service.metrics, drain)
 
-    @app.post("/v1/chat/completions")
+    @app.post(CHAT)
     async def chat(request: Request) -> Response:
         if engine is None:
             raise RequestError(404, "This server was started with --no-chat.")
         return await _complete(request, model, service, engine)
 
-    @app.post("/v1/moderations")
-    async def moderations(request: Request) -> Response:
-        name, inputs = await service.moderate(request.state.body, scorer)
-        results = [_moderation(details, request.state.operator) for details in inputs]
-        return JSONResponse({"id": name, "model": model, "results": results})
+    for path, handler in ScoringRoutes(service, scorer, model).handlers.items():
+        app.add_route(path, handler, ["POST"])
+
+    @app.exception_handler(HTTPException)
+    async def no_route(request: Request, error: HTTPException) -> Response:
+        refusal = RequestError(error.status_code, f"There is no route {request.method} {request.url.path}.")
+        return JSONResponse(error_response(refusal)[1], error.status_code, error.headers)
 
     @app.get("/v1/models")
     async def models() -> dict[str, Any]:
         return {"object": "list", "data": [{"id": model, "object": "model", "created": started, "owned_by": "local"}]}
 
     @app.get("/health")
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
+    async def status(request: Request) -> Response:
+        return health(service, request)
 
     @app.get("/metrics")
     async def metrics(request: Request) -> Response:
-        return Response(service.metrics.render(request.state.operator), media_type=CONTENT_TYPE_LATEST)
+        return Response(service.render_metrics(request.state), media_type=CONTENT_TYPE_LATEST)
 
     return app
 
 
-def _moderation(details: Details, operator: bool) -> dict[str, Any]:
-    """One input's result. Each probe is a category."""
-    flags = {name: each["flagged"] for name, each in details.items()}
-    scores = {
-        name: float(expit(each["logit"]) if operator and each["logit"] is not None else each["flagged"])
-        for name, each in details.items()
-    }
-    return {
-        "flagged": any(flags.values()),
-        "categories": flags,
-        "category_scores": scores,
-        "category_applied_input_types": {name: ["text"] for name in details},
-        **({"probeline": operator_view(details)} if operator else {}),
-    }
-
-
 async def _complete(request: Request, model: str, service: Service, engine: TransformersEngine) -> Response:
-    session = await service.open_chat(request.state.body, TransformersChatBody, engine.context)
+    session = await service.open_chat(
+        request.state.body, TransformersChatBody, engine.context, request.state.request_id
+    )
     steps = await request.state.cleanup.enter_async_context(aclosing(session.run(engine.steps(session))))
     # The response begins after the first step, so that a failure on the prompt gets an error status.
     first = await anext(steps)

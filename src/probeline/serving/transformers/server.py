@@ -1,10 +1,11 @@
 """Starting `probeline serve`: its settings, its model, its socket and uvicorn."""
 
 import asyncio
+import os
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,23 +15,22 @@ from probeline._util.files import PathLike
 from probeline._util.hardware import pick_device
 from probeline._util.options import ComputeConfig, parse_options
 from probeline._util.progress import log
-from probeline.activations.extractor import Extractor
 from probeline.activations.model.loading import load_tokenizer, load_whole
+from probeline.activations.source import verified_folder
 from probeline.deferral.decide import DeferralConfig
 from probeline.llm.config import LLMConfig
-from probeline.probe.probe import Probe
 from probeline.serving.config import Keys, TransformersServerConfig
-from probeline.serving.probes import ServedProbe, public_name, served_source
+from probeline.serving.probes import ProbeFiles, ServedProbe, public_name, served_source
 
 
 class Server:
     """Binds its port and loads the model when made.
 
     `options` are the fields of `TransformersServerConfig`, `ComputeConfig`, `LLMConfig` and `DeferralConfig`. `model`
-    is where the probe's model is now, if it has moved.
+    is where the probes' model is now, if it has moved.
     """
 
-    def __init__(self, probe: PathLike, *, model: str | None = None, **options: Any) -> None:
+    def __init__(self, probes: PathLike | Sequence[PathLike], *, model: str | None = None, **options: Any) -> None:
         settings, compute, llm, deferral = parse_options(
             options, TransformersServerConfig, ComputeConfig, LLMConfig, DeferralConfig
         )
@@ -39,12 +39,12 @@ class Server:
         keys = Keys.read(settings.host)
         for module in ("uvicorn", "fastapi", "prometheus_client"):
             require(module, "serve")
-        loaded, device = Probe.load(probe), pick_device(compute.device)
-        settings.check_audit_path(probe)
-        served = ServedProbe(Path(probe).stem, loaded, device, shadow=settings.shadow, llm=llm, deferral=deferral)
+        paths = [probes] if isinstance(probes, str | os.PathLike) else probes
+        files = ProbeFiles(paths, pick_device(compute.device), settings, llm, deferral)
+        served = files.load()
         self._socket = _listening(settings.host, settings.port)
         try:
-            self._uvicorn = _load(served, keys, settings, compute, model)
+            self._uvicorn, self.reload = _load(files, served, keys, settings, compute, model)
         except BaseException:
             self._socket.close()
             raise
@@ -52,7 +52,10 @@ class Server:
         self.url = f"http://{host}:{self._socket.getsockname()[1]}"
 
     def run(self) -> None:
-        """Serve until a signal or `stop`."""
+        """Serve until SIGTERM, Ctrl-C or `stop`. SIGHUP calls `reload`."""
+        from probeline.serving.session import reload_on_hangup
+
+        reload_on_hangup(self.reload)
         log.info("Serving on %s/v1", self.url)
         self._uvicorn.run([self._socket])
 
@@ -61,9 +64,17 @@ class Server:
 
 
 def _load(
-    served: ServedProbe, keys: Keys, settings: TransformersServerConfig, compute: ComputeConfig, model: str | None
-) -> Any:
-    """The uvicorn server, with the model loaded. The imports need the serve extra, which `Server` has checked for."""
+    files: ProbeFiles,
+    served: Sequence[ServedProbe],
+    keys: Keys,
+    settings: TransformersServerConfig,
+    compute: ComputeConfig,
+    model: str | None,
+) -> tuple[Any, Callable[[], bool]]:
+    """The uvicorn server with the model loaded, and the function that reloads its probes.
+
+    The imports need the serve extra, which `Server` has checked for.
+    """
     import uvicorn
 
     from probeline.serving.middleware import ERROR_SECONDS, Drain
@@ -72,13 +83,12 @@ def _load(
     from probeline.serving.transformers.routes import make_app
     from probeline.serving.transformers.scorer import TransformersScorer
 
-    source = served_source(served.probe.record.source, compute, model)
-    extractor, parts, engine = Extractor(source, compute.device), ExitStack(), None
-    service = Service([served], extractor.folder, load_tokenizer(extractor.folder, str(source.model)), settings)
-    parts.callback(served.close)
-    scorer = parts.enter_context(closing(TransformersScorer(served.probe, extractor)))
+    source = served_source(served[0].watch.source, compute, model)
+    folder, parts, engine = verified_folder(source), ExitStack(), None
+    service = Service(served, folder, load_tokenizer(folder, str(source.model)), settings)
+    scorer = parts.enter_context(closing(TransformersScorer(source, folder, compute.device, served)))
     if not settings.no_chat:
-        whole = load_whole(extractor.folder, str(source.model), getattr(torch, str(source.dtype)), compute.device)
+        whole = load_whole(folder, str(source.model), getattr(torch, str(source.dtype)), compute.device)
         engine = parts.enter_context(closing(TransformersEngine(whole, service.tokenizer)))
 
     @asynccontextmanager
@@ -94,7 +104,8 @@ def _load(
     drain = Drain(settings.drain_seconds)
     app = make_app(public_name(source), service, keys, drain, scorer, engine, lifespan)
     patience = settings.drain_seconds + 2 * ERROR_SECONDS
-    return DrainingServer(uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=patience))
+    config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=patience)
+    return DrainingServer(config), partial(service.reload, files, scorer.prepare)
 
 
 def _listening(host: str, port: int) -> socket.socket:

@@ -29,7 +29,7 @@ def request_body(session: ChatSession[Any]) -> bytes:
 
 def probe_args(session: ChatSession[Any]) -> ProbeArgs:
     read = [track.read.astype(np.int32).tobytes() for track in session.prompt.tracks]
-    return ProbeArgs(read=read, modes=[probe.mode for probe in session.probes])
+    return ProbeArgs(read=read, modes=[probe.mode for probe in session.probes], reasoning=session.prompt.reasoning)
 
 
 async def monitored(session: ChatSession[Any], results: Any) -> AsyncGenerator[Any, None]:

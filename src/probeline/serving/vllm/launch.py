@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +15,9 @@ from probeline.activations.model.model_files import locate, model_files, read_co
 from probeline.deferral.decide import DeferralConfig
 from probeline.llm.config import LLMConfig
 from probeline.monitor.watch import Watch
-from probeline.probe.probe import CPU, Probe
+from probeline.probe.probe import CPU
 from probeline.serving.config import Keys, ServerConfig
-from probeline.serving.probes import ServedProbe, public_name, served_source
+from probeline.serving.probes import ProbeFiles, public_name, served_source
 from probeline.serving.vllm import supported
 from probeline.serving.vllm.protocol import KEY
 
@@ -32,9 +31,8 @@ def launch(probe: PathLike, engine: Sequence[str] = (), *, model: str | None = N
     settings, llm, deferral = parse_options(options, ServerConfig, LLMConfig, DeferralConfig)
     keys = Keys.read(settings.host)
     supported.check_flags(engine)
-    loaded = Probe.load(probe)
-    settings.check_audit_path(probe)
-    source = served_source(loaded.record.source, ComputeConfig(dtype="float32"), model)
+    [served] = ProbeFiles([probe], CPU, settings, llm, deferral).load()
+    source = served_source(served.watch.source, ComputeConfig(dtype="float32"), model)
     folder, name, _ = locate(str(source.model), source.revision)
     if model_files(folder).adapter_files:
         raise ProbelineError(f"{name} has an adapter, which vLLM would not apply. Merge it into the weights first.")
@@ -44,14 +42,12 @@ def launch(probe: PathLike, engine: Sequence[str] = (), *, model: str | None = N
 
     from probeline.serving.session import Service  # It imports prometheus_client, which vLLM brings.
 
-    served = ServedProbe(Path(probe).stem, loaded, CPU, shadow=settings.shadow, llm=llm, deferral=deferral)
-    with closing(served):
-        service = Service([served], folder, load_tokenizer(folder, name), settings)
-        ours = ["--model", str(folder), "--host", settings.host, "--port", str(settings.port)]
-        ours += ["--middleware", "probeline.serving.vllm.routes.ProbeRoutes", *engine_flags(probe, served.watch)]
-        # A signal to the whole process group reaches the engine too, which by default drops its requests at once.
-        defaults = ["--served-model-name", public_name(source), "--shutdown-timeout", str(settings.drain_seconds)]
-        _serve([*defaults, *engine, *ours], service, keys)
+    service = Service([served], folder, load_tokenizer(folder, name), settings)
+    ours = ["--model", str(folder), "--host", settings.host, "--port", str(settings.port)]
+    ours += ["--middleware", "probeline.serving.vllm.routes.ProbeRoutes", *engine_flags(probe, served.watch)]
+    # A signal to the whole process group reaches the engine too, which by default drops its requests at once.
+    defaults = ["--served-model-name", public_name(source), "--shutdown-timeout", str(settings.drain_seconds)]
+    _serve([*defaults, *engine, *ours], service, keys)
 
 
 def engine_flags(probe: PathLike, watch: Watch) -> list[str]:

@@ -7,6 +7,7 @@ which the API server removes. Both are under `KEY`, and their named tuples arriv
 from collections.abc import Sequence
 from typing import TypedDict
 
+from probeline.monitor.reasoning import ReasoningRule
 from probeline.monitor.release import ProbeMode
 
 KEY = "probeline"
@@ -19,3 +20,4 @@ class ProbeArgs(TypedDict):
     read: Sequence[bytes]
     """For each probe, the prompt's positions that it reads, as int32."""
     modes: Sequence[ProbeMode]
+    reasoning: ReasoningRule | None

@@ -54,11 +54,11 @@ class ProbeRoutes:
             return await self._app(scope, receive, send)
         path, state = scope["path"], Request(scope).state
         if path == CHAT:
-            session = await self._service.open_chat(state.body, self._schema, self._context)
+            session = await self._service.open_chat(state.body, self._schema, self._context, state.request_id)
             _session.set(session)
             return await self._forward(scope, request_body(session), send)
         if path == METRICS:
-            response = Response(self._service.metrics.render(state.operator), media_type=CONTENT_TYPE_LATEST)
+            response = Response(self._service.render_metrics(state), media_type=CONTENT_TYPE_LATEST)
         elif path.startswith(DECISIONS):
             response = JSONResponse(self._decision(path.removeprefix(DECISIONS), state.operator))
         else:

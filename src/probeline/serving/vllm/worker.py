@@ -1,5 +1,6 @@
 """vLLM's worker, with the probe beside the model. Only verdicts leave it."""
 
+from pathlib import Path
 from types import MethodType
 from typing import Any
 
@@ -10,7 +11,9 @@ from vllm.platforms import current_platform
 from vllm.v1.kv_cache_interface import FullAttentionSpec
 
 from probeline._util.errors import ProbelineError
+from probeline.activations.model.loading import load_tokenizer
 from probeline.monitor import Track, Verdict, Watch
+from probeline.monitor.reasoning import ReasoningCounter, ReasoningRule
 from probeline.monitor.release import SCORE_EVERY
 from probeline.probe.probe import Probe
 from probeline.serving.vllm.protocol import KEY
@@ -37,6 +40,8 @@ class ProbeWorker(Worker):
         self.model_runner.use_aux_hidden_state_outputs = True
         self._sample = self._watch.token_scores(torch.zeros(1, probe.record.width, dtype=self.model_config.dtype))
         self._tracks: dict[str, Track] = {}
+        self._tokenizer = load_tokenizer(Path(self.model_config.model), self.model_config.model)
+        self._reasoning: dict[str, ReasoningCounter] = {}
         self._steps = 0
 
     def determine_available_memory(self) -> int:
@@ -62,10 +67,13 @@ class ProbeWorker(Worker):
             self._score_cache.flush()
         for name in step.finished_req_ids:
             self._tracks.pop(name, None)
+            self._reasoning.pop(name, None)
         for new in step.scheduled_new_reqs:
             if args := (new.sampling_params.extra_args or {}).get(KEY):
                 [read] = (np.frombuffer(each, np.int32) for each in args["read"])
                 self._tracks[new.req_id] = Track(len(new.prompt_token_ids), read, Verdict())
+                if rule := args["reasoning"]:
+                    self._reasoning[new.req_id] = ReasoningCounter(ReasoningRule(*rule), self._tokenizer)
         output = super().execute_model(step)
         if count := step.total_num_scheduled_tokens:
             runner = self.model_runner
@@ -81,8 +89,12 @@ class ProbeWorker(Worker):
         for name, sampled in zip(output.req_ids, output.sampled_token_ids, strict=True) if self._tracks else ():
             if sampled and (track := self._tracks.get(name)):
                 request = self.model_runner.requests[name]
-                if not track.seen or self._steps % SCORE_EVERY == 0 or self._ends(request, sampled[0]):
-                    due[name] = CachedSequence(track, request.block_ids[0], request.num_tokens - 1)
+                if (ends := self._ends(request, sampled[0])) or not track.seen or self._steps % SCORE_EVERY == 0:
+                    length = request.num_tokens - 1
+                    if counter := self._reasoning.get(name):
+                        track.reasoning = counter.count(request.output_token_ids[:-1], ended=ends)
+                        length = track.prompt if track.reasoning is None else length
+                    due[name] = CachedSequence(track, request.block_ids[0], length)
         if due:
             self._score_cache.read(list(due.values()))
             setattr(output, KEY, {name: [each.track.reading()] for name, each in due.items()})
