@@ -85,12 +85,14 @@ def training():
 
 
 LOGS = {
-    "3 GB, repeating 200 texts of 4 kB": (3_000_000_000, 750, 200),
-    "20 MB of distinct texts of 1 kB": (20_000_000, 190, None),
-    "60 MB of distinct texts of 1 kB": (60_000_000, 190, None),
-    "one text of 10 MB": (1, 1_900_000, None),
+    1: {"3 GB, repeating 200 texts of 4 kB": (3_000_000_000, 750, 200)},
+    0: {
+        "one text of 10 MB": (1, 1_900_000, None),
+        "20 MB of distinct texts of 1 kB": (20_000_000, 190, None),
+        "50 MB of distinct texts of 1 kB": (50_000_000, 190, None),
+    },
 }
-"""A log's bytes, the words in a text, and how many texts differ."""
+"""By the layer that is read: a log's bytes, the words in a text, and how many texts differ."""
 PEAK = """
 import sys
 from probeline.cli import main
@@ -119,15 +121,15 @@ def peak_megabytes(*arguments):
     return int(record.read_text()) * 1024 / 1e6
 
 
-def logs(names=tuple(LOGS)):
+def logs(layer):
     """Idle is the same command on ten short rows."""
     model, probe, log, store = (Path(SCRATCH.name, name) for name in ("tiny", "tiny.probe", "log.jsonl", "log-store"))
-    probeline.train(toy_rows(), model=str(make_model(model)), layers=[1], recipe="fast").save(probe)
+    probeline.train(toy_rows(), model=str(make_model(model)), layers=[layer], recipe="fast").save(probe)
 
     def peaks():
         found = (
             peak_megabytes("score", probe, log),
-            peak_megabytes("extract", log, "--model", model, "--layers", 1, "-o", store),
+            peak_megabytes("extract", log, "--model", model, "--layers", layer, "-o", store),
             peak_megabytes("score", probe, store),
         )
         shutil.rmtree(store)
@@ -136,15 +138,16 @@ def logs(names=tuple(LOGS)):
 
     write_log(log, 850, 10, None)
     idle = peaks()
-    for name in names:
-        rows = write_log(log, *LOGS[name])
-        yield name, f"{rows:,}", *(f"{each:,.0f}" for each in peaks() - idle)
+    for name, shape in LOGS[layer].items():
+        rows = write_log(log, *shape)
+        yield name, layer, f"{rows:,}", *(f"{each:,.0f}" for each in peaks() - idle)
 
 
 def main():
     figures = ["seconds", "µs a token", "MB above idle"]
     table("Scoring large stores", ["rows", "width", "first reading, s", *figures], scoring())
-    table("Logs, in MB above idle", ["JSON Lines", "rows", "`score`", "`extract`", "`score` on its store"], logs())
+    header = ["JSON Lines", "layer", "rows", "`score`", "`extract`", "`score` on its store"]
+    table("Logs, in MB above idle", header, (row for layer in LOGS for row in logs(layer)))
     table("One epoch at width 576, loading included", ["rows", "activations", *figures], training())
 
 
