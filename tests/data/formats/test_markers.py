@@ -252,6 +252,9 @@ TRANSCRIPTS = {
         item(type="custom_tool_call", call_id="c", name="patch", input=A),
         item(type="custom_tool_call_output", call_id="c", output=T),
     ],
+    "harmony": [{"messages": [CHAT[1], {"role": "assistant", "channel": "analysis", "content": [text(R)]}]}],
+    "content as the response": [{"messages": [CHAT[1]], "response": [{"type": "thinking", "thinking": R}, text(A)]}],
+    "response beside its request": [{"messages": [CHAT[1]], "role": "assistant", "content": [text(A)]}],
     "sharegpt": [{"system": S, "conversations": [{"from": "human", "value": U}, {"from": "observation", "value": T}]}],
     "hh": [{"transcript": f"\n\nHuman: {U}\n\nAssistant: {A}\n\nHuman: {U}"}],
     "alpaca": [{"system": S + " now", "history": [[U, A]], "instruction": U, "input": U, "output": A}],
@@ -323,7 +326,10 @@ TRANSCRIPTS = {
     ],
     "ollama": [
         {
-            "messages": [{"role": "user", "content": U, "images": None}, {"role": "tool", "content": T}],
+            "messages": [
+                {"role": "user", "content": U, "images": None},
+                {"role": "tool", "tool_name": "times", "content": T},
+            ],
             "response": {
                 "model": "m",
                 "created_at": TIME,
@@ -385,7 +391,9 @@ def test_no_bookkeeping_is_read(name):
 def objects_in(value, inside=False):
     """Each object that is a message or lies in one."""
     if isinstance(value, dict):
-        inside = inside or not value.keys().isdisjoint(("role", "from", "type", "parts", "choices"))
+        inside = inside or (
+            "messages" not in value and not value.keys().isdisjoint(("role", "from", "type", "parts", "choices"))
+        )
         yield from [value] if inside else []
         value = [item for key, item in value.items() if key not in ("format", "toolConfig", "tools")]
     for each in value if isinstance(value, list) else ():

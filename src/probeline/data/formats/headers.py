@@ -7,7 +7,7 @@ from typing import Literal
 from probeline.data.formats.unknown import key_name
 
 Content = Literal[
-    "main", "transcript", "history", "prompt", "context", "speaker", "system", "tools", "settings",
+    "main", "transcript", "history", "prompt", "context", "speaker", "later", "system", "tools", "settings",
     "response", "answer", "choices", "alternative", "reasoning", "calls", "result", "note", "other",
 ]  # fmt: skip
 
@@ -19,14 +19,15 @@ PATTERNS: dict[Content, str] = {
     r"|(.*_)?(judge|grader|scorer?s?|annotat[a-z]+|reference|expected|ideal|gold|labels?|notes?)(_.*)?",
     "main": r"text|messages|conversations?",
     "history": r"((chat|message|conversation)_)?history",
-    "transcript": r"((gen_ai_)?input|prompt|request|chat|all)_messages|contents|chat|dialog(ue)?|turns|steps"
-    r"|((full|agent)_)?(transcript|trajectory)|traj",
+    "transcript": r"((gen_ai_)?input|prompt|request|chat|all)_messages|contents|chat|dialog(ue)?|turns"
+    r"|((full|agent)_)?(transcript|trajectory)|traj|(intermediate_)?steps",
     "system": r"(gen_ai_)?(system|sys|developer)_(prompt|message|instructions?)|system|instructions|preamble",
     "tools": r"tools|functions|(gen_ai_)?tool_definitions|available_tools",
     "settings": r"config|tool_config|optional_params|invocation_params|model_parameters",
     "prompt": rf"((user|human|full|raw)_)?(instruction|prompt|question|query|inputs?|request){_FORM}"
     r"|(user|human)_(message|text|turn)",
     "context": r"context|passage|documents?",
+    "later": r"(turn|prompt|user|message)_?\d+|follow_?up(_prompt|_question)?",
     "speaker": r"user|human|message|problem|task",
     "response": rf"{_RESPONSE}|gen_ai_output_messages|assistant{_FORM}|generated_text|(model|assistant|ai|llm)_answer",
     "answer": r"(final_)?answer|solution|result|bot|gpt",

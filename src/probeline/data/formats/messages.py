@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from probeline._util.errors import ProbelineError
-from probeline.data.formats import agent_logs, gemini, inspect_ai, langchain, openai_responses
+from probeline.data.formats import agent_logs, gemini, inspect_ai, langchain, openai_chat, openai_responses
 from probeline.data.formats.parts import (
     Piece,
     as_reasoning,
@@ -30,7 +30,13 @@ from probeline.data.formats.unknown import without
 from probeline.data.rows import Message
 from probeline.data.values import TOO_DEEP, blank, decoded, fold, plain, show, written
 
-TURN_CONVERTERS = (agent_logs.convert_turn, langchain.convert_turn, gemini.convert_turn, inspect_ai.convert_turn)
+TURN_CONVERTERS = (
+    agent_logs.convert_turn,
+    langchain.convert_turn,
+    gemini.convert_turn,
+    inspect_ai.convert_turn,
+    openai_chat.convert_turn,
+)
 """Each rewrites a turn of its format with OpenAI's keys, keeps the keys it does not know, and leaves others alone."""
 MESSAGE_FIELDS = ("name", "tool_call_id", "tools", "sampled_ids")
 EMPTY = "the text is empty. Fill it in or remove the row"

@@ -32,7 +32,7 @@ def is_span(cells: dict[str, Any]) -> bool:
     if "attributes" in cells and "name" in cells:
         context = cells.get("context")
         return not {"spanId", "span_id"}.isdisjoint([*cells, *(context if isinstance(context, dict) else ())])
-    return "gen_ai.prompt.0.content" in cells or "llm.input_messages.0.message.role" in cells
+    return "gen_ai.prompt" in cells or "gen_ai.prompt.0.role" in cells or "llm.input_messages.0.message.role" in cells
 
 
 def span_cells(span: dict[str, Any]) -> dict[str, Any] | None:

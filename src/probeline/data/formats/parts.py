@@ -30,7 +30,7 @@ TEXT_KINDS = ("text", "input_text", "output_text", "refusal", "thinking", "reaso
 TEXT_PART_SETTINGS = ("cache_control", "cache_breakpoint", "prompt_cache_breakpoint", "annotations", "citations")
 NAME_KEYS = ("name", "tool_name", "function", "tool")
 ID_KEYS = ("call_id", "tool_call_id", "tool_use_id", "id")
-ARGUMENT_KEYS = ("arguments", "args", "input", "parameters")
+ARGUMENT_KEYS = ("arguments", "args", "input", "tool_input", "parameters")
 OUTPUT_KEYS = ("output", "outputs", "result", "results", "response")
 REPEAT_CHECKS = 200
 """How many of a message's leftovers are searched for in its text. The limit keeps the time linear."""
@@ -196,6 +196,6 @@ def read_call(call: Any) -> Iterator[Piece]:
 def _result(part: dict[str, Any]) -> Message:
     rest = without(part)
     call_id, name = optional_name(_take(rest, ID_KEYS)), optional_name(_take(rest, NAME_KEYS, str))
-    pieces = [*read_content(_take(rest, ("content", *OUTPUT_KEYS, "text")), "tool"), *leftovers(rest)]
+    pieces = [*read_content(_take(rest, ("content", *OUTPUT_KEYS, "tool_output", "text")), "tool"), *leftovers(rest)]
     flat: list[Piece] = [Text("content", p.text) if isinstance(p, Message) else p for p in pieces]
     return join_pieces("tool", flat, name=name, call_id=call_id)

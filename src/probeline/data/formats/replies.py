@@ -20,7 +20,8 @@ TRANSPORT = ("headers", "ResponseMetadata")
 def response_turns(value: Any) -> list[Any] | None:
     """The turns of messages or of a response, or None for a value of any other shape."""
     if isinstance(value, list):
-        if value and has_known_role(value[0]):
+        is_content = any(isinstance(item, dict) and item.get("type") == "text" for item in value)
+        if value and has_known_role(value[0]) and not is_content:
             return value
         return response_turns({"choices": value}) or response_turns({"candidates": value})
     if not isinstance(value, dict):

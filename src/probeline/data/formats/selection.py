@@ -99,7 +99,7 @@ class Selection:
         return any(not cell.is_note for cell in self.by_content["prompt"])
 
     def conversation(self) -> tuple[Message, ...]:
-        messages = self._opening()
+        messages = self._with_task(self._opening())
         if self.named["response"] != "":
             replies = self._replies(messages)
             if replies and messages[-1:] == [Message("assistant", "")]:  # it held the reply's place
@@ -176,6 +176,16 @@ class Selection:
             return []  # a file of responses alone, such as the output of a batch
         raise self._no_column(["text", "messages"], "text")
 
+    def _with_task(self, messages: list[Message]) -> list[Message]:
+        """A list that holds only the agent's side gets its task from the prompt's column."""
+        if not messages or self.by_option["text"] or any(message.role == "user" for message in messages):
+            return messages
+        cells = [cell for content in ("prompt", "speaker") for cell in self.by_content[content]]
+        tasks = [cell for cell in cells if isinstance(cell.value, str) and not cell.is_note and cell not in self.read]
+        start = int(messages[0].role == "system")
+        task = self._prompt([cell for cell in tasks if not _is_said(cell.value, _text(messages))])
+        return [*messages[:start], *task, *messages[start:]]
+
     def _is_field(self, header: str) -> bool:
         """Whether a column holds the label, the id or the like."""
         return not any(cell.header == header for cells in self.by_content.values() for cell in cells)
@@ -219,12 +229,10 @@ class Selection:
         return [] if replies == opening[-len(replies) :] else replies
 
     def _response_cells(self, is_answered: bool) -> list[Cell]:
-        structured = [
-            cell
-            for content in ("choices", "answer")
-            for cell in self.by_content[content]
-            if response_turns(parsed(cell.value)) and (content == "answer" or not self._has_plain_options(cell))
-        ]
+        maybe = [cell for content in ("choices", "answer", "speaker") for cell in self.by_content[content]]
+        structured = [cell for cell in maybe if cell not in self.read and response_turns(parsed(cell.value))]
+        if self.cells.get("role") == "assistant" and self.is_chat:  # a request and its response in one object
+            structured += [cell for cell in self.by_content["other"] if cell.key == "content"]
         has_prompt = any(content_of(cell.key) in ("prompt", "speaker") for cell in self.read)
         cells = [
             cell
@@ -238,11 +246,6 @@ class Selection:
             return [cell for cell in cells if cell in whole or not _is_said(cell.value, said)]
         answers = [cell for cell in self.by_content["answer"] if not is_answered and (has_prompt or not cell.is_note)]
         return [cell for cell in answers if not (cell.is_note and key_name(cell.key) == "result")][:1]
-
-    def _has_plain_options(self, cell: Cell) -> bool:
-        """Whether `choices` holds the options of a question, which have only a text."""
-        options = parsed(cell.value)
-        return isinstance(options, list) and all(list(option) == ["text"] for option in options)
 
     def _response(self, cell: Cell) -> Any:
         """A model may write JSON, so a string is parsed only beside messages or if it is an API's response."""
@@ -299,8 +302,12 @@ class Selection:
                     )
 
     def _is_plainly_conversation(self, content: Content, cell: Cell) -> bool:
-        if content in ("main", "prompt", "alternative"):
+        if content in ("main", "prompt", "later", "alternative"):
             return True
+        if content == "reasoning":  # alone, "reasoning" is often a labeller's
+            return key_name(cell.key) != "reasoning" and self.named["response"] != ""
+        if key_name(cell.key) == "documents" and isinstance(cell.value, list):
+            return self.is_chat
         if content in ("transcript", "history"):
             return content == "transcript" or isinstance(parsed(cell.value), list)
         if content in ("other", "context", "speaker") and self.named["response"] != "":

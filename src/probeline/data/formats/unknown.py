@@ -23,8 +23,10 @@ BOOKKEEPING_OBJECT = re.compile(
     r"(.*_)?(meta|metadata|usage|options|config|internal|extras|caller|container|diagnostics|ratings|feedback)"
     r"|(.*_)?(cache|signature|encrypted|redacted)(_.*)?|annotations|citations|stop_details|media_resolution"
 )
-"""Keys under which every single word is bookkeeping, at any depth, unless it lies under one of `TEXT_KEYS`."""
-TEXT_KEYS = ("text", "content", "message", "reasoning", "reasoning_content", "thinking", "summary", "cited_text")
+"""Keys under which every single word is bookkeeping, at any depth, unless it lies under a `TEXT_KEY`."""
+TEXT_KEY = re.compile(
+    r"(.*_)?(text|content|message|reasoning|thinking|summary|prompt|response|input|output|result|stdout|stderr)"
+)
 TOKEN_LISTS = ("logprobs", "prompt_logprobs", "logprobs_result")
 """These spell the content a second time, with the tokens that were not sampled."""
 
@@ -78,7 +80,7 @@ def texts_in(value: Any, key: str = "", in_bookkeeping: bool = False) -> Iterato
     name = key_name(key)
     if name in TOKEN_LISTS:
         return
-    in_bookkeeping = name not in TEXT_KEYS and (in_bookkeeping or bool(BOOKKEEPING_OBJECT.fullmatch(name)))
+    in_bookkeeping = bool(BOOKKEEPING_OBJECT.fullmatch(name)) or (in_bookkeeping and not TEXT_KEY.fullmatch(name))
     if isinstance(value, list):
         for item in value:
             yield from texts_in(item, key, in_bookkeeping)
