@@ -30,6 +30,7 @@ import torch
 
 import probeline
 from probeline import ProbelineError, Store
+from tests.serving.running import eventually
 from tests.tiny import make_model, toy_rows
 
 INSIDE = "PROBELINE_TEST_NAMESPACE"
@@ -205,6 +206,11 @@ class TestCluster:
         main(["score", str(tiny_probe), str(tiny_store), "--ray", ADDRESS])
         logits = [json.loads(line)["logit"] for line in capsys.readouterr().out.splitlines()]
         assert np.array_equal(logits, [each.logit for each in probeline.score(tiny_probe, tiny_store)])
-        with mapper_for(ADDRESS) as mapper, pytest.raises(ProbelineError, match="no worker left"):
-            for _ in mapper(time.sleep, [0, 600]):
-                kill(cluster.workers[1])
+        with mapper_for(ADDRESS) as mapper:
+            with pytest.raises(ProbelineError, match="no worker left"):
+                for _ in mapper(time.sleep, [0, 600]):
+                    kill(cluster.workers[1])
+            printed = []
+            eventually(lambda: printed.append(capsys.readouterr()) or "marked dead" in "".join(printed[-1]))
+        assert "marked dead" in printed[-1].err
+        assert not any(each.out for each in [*printed, capsys.readouterr()])

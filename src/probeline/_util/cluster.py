@@ -3,7 +3,7 @@
 import socket
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import islice
 from typing import Any
 from urllib.parse import urlsplit
@@ -26,14 +26,27 @@ def mapper_for(address: str | None) -> Iterator[Mapper]:
         yield map
         return
     ray = require("ray", "ray")
-    ours = not ray.is_initialized()
-    if ours:
-        _connect(ray, address)
-    try:
+    with ExitStack() as stack:
+        if not ray.is_initialized():
+            stack.enter_context(_notices_on_stderr(ray))
+            _connect(ray, address)
+            stack.callback(ray.shutdown)
         yield lambda function, jobs: _map(ray, function, jobs)
+
+
+@contextmanager
+def _notices_on_stderr(ray: Any) -> Iterator[None]:
+    """Ray prints notices, such as that a node died, on standard output, where a command writes its results.
+
+    No setting changes that: `listen_error_messages` ignores `log_to_driver`. So the function that it calls is wrapped.
+    """
+    worker = ray._private.worker
+    original = worker.print_to_stdstream
+    worker.print_to_stdstream = lambda data, *args, **kwargs: original({**data, "is_err": True}, *args, **kwargs)
+    try:
+        yield
     finally:
-        if ours:
-            ray.shutdown()
+        worker.print_to_stdstream = original
 
 
 def _connect(ray: Any, address: str) -> None:
