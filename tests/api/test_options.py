@@ -34,6 +34,7 @@ from probeline.studies.marking.config import MarkConfig
 from probeline.studies.search.config import SearchConfig, TrialLimits, TuneConfig, WriterConfig
 from probeline.studies.stress.config import RewriteConfig, ShiftConfig, StressConfig
 from probeline.training.config import TrainConfig
+from tests.docs import python_of
 from tests.llm.scripted import scripted, zebra
 from tests.tiny import toy_rows
 
@@ -114,8 +115,9 @@ def test_mypy_accepts_the_documented_calls_and_rejects_wrong_options(tmp_path):
         'probeline.score("my.probe", "rows.jsonl", arch="linear")',
         "probeline.train(3)",
     ]
-    manual = re.findall(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text("utf-8"), re.DOTALL)
-    calls = {"wrong": "\n".join(wrong), "manual": "".join(manual)} | {verb.__name__: example(verb) for verb in VERBS}
+    calls = {"wrong": "\n".join(wrong), "manual": python_of("docs/api.md")} | {
+        verb.__name__: example(verb) for verb in VERBS
+    }
     paths = [tmp_path / f"call_{name}.py" for name in calls]
     for path, code in zip(paths, calls.values(), strict=True):
         path.write_text(f"import probeline\n{code}\n", "utf-8")

@@ -15,6 +15,7 @@ from probeline._util.progress import log
 from probeline.cli import main
 from probeline.llm.question import Question
 from probeline.probe.record import Policy, Promise
+from tests.docs import run_page
 from tests.llm.scripted import completion, scripted, shown
 from tests.tiny import toy_rows
 
@@ -184,4 +185,5 @@ def test_the_manual_runs(run, server, tiny_probe, page):
         Path(name).write_text(name)
     commands = re.findall(r"^probeline (.*)", text, re.MULTILINE)
     assert commands and all(run(command).out for command in commands)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
+    if page == "cascade.md":  # Its Python reads the table that its commands write.
+        run_page("docs/cascade.md", {"my.probe": tiny_probe})

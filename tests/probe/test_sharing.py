@@ -17,6 +17,7 @@ from probeline import Probe, ProbelineError
 from probeline.cli import main
 from probeline.llm.question import Question
 from probeline.probe.record import Policy
+from tests.docs import run_page
 from tests.probe.local_hub import LocalHub, Repository
 from tests.tiny import toy_rows
 
@@ -157,6 +158,5 @@ def test_the_docs(tiny_probe, tiny_model, hub):
     text = (Path(__file__).parents[2] / "docs/sharing.md").read_text()
     for command in re.findall(r"^probeline (.*)", text.replace("./my-model", tiny_model), re.MULTILINE):
         main(shlex.split(command, comments=True))
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], names)
+    names = run_page("docs/sharing.md")
     assert names["probe"].threshold == Probe.load(tiny_probe).threshold

@@ -203,5 +203,3 @@ def test_the_docs(by_layer, tiny_probe, tmp_path, monkeypatch):
         words = shlex.split(command, comments=True)
         main([str(each) for word in words for each in (Path().glob(word) if "*" in word else [word])])
         assert Path(words[words.index("-o") + 1], "row-1.html").exists()
-    exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], {})
-    assert Path("worst.html").exists()

@@ -21,6 +21,7 @@ import torch
 import probeline
 from probeline.llm.question import Question
 from probeline.probe.record import Policy
+from tests.docs import SERVER, run_page
 from tests.monitor.live import NEVER, changed, load, offline, random_probe
 from tests.serving.running import eventually, scripted_judge
 from tests.serving.vllm.started import Started
@@ -187,6 +188,12 @@ def test_prompts_find_the_scores_of_a_cached_conversation(prompts):
     heard = [chat(prompts, each, max_tokens=2) for each in (first, first, longer)]
     assert [each.cached >= 64 for each in heard] == [False, True, True]
     assert [each.decision["logit"] for each in heard] == close(logits(prompts.probe, [first, first, longer]))
+
+
+def test_prompts_of_the_docs(prompts, monkeypatch, capsys):
+    monkeypatch.setenv("PROBELINE_OPERATOR_KEY", prompts.operator.api_key)
+    reply = run_page("docs/vllm.md", {SERVER: prompts.url})["reply"]
+    assert str(prompts.decision(reply.id)) in capsys.readouterr().out
 
 
 def test_prompts_with_nothing_to_read_are_answered_and_not_flagged(prompts):

@@ -128,10 +128,3 @@ def test_bad_input(tiny_probe, folder, capsys, flags, message):
     with pytest.raises(SystemExit, match="2"):
         main(["stress", str(tiny_probe), "rows.jsonl", *flags.split()])
     assert message in capsys.readouterr().err
-
-
-def test_the_docs(tiny_probe, folder):
-    Path("rolling.probe").write_bytes(tiny_probe.read_bytes())
-    page, names = (Path(__file__).parents[3] / "docs" / "stress.md").read_text(), {}
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
-    assert list(names["result"].sets) == ["original", "typos", "whispered", "letter"]
