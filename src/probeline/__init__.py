@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from probeline.api.extract import import_activations as import_activations
     from probeline.api.judge import judge as judge
     from probeline.api.layers import layers as layers
+    from probeline.api.leave_one_out import leave_one_out as leave_one_out
     from probeline.api.mark import mark as mark
     from probeline.api.score import Score as Score
     from probeline.api.score import iter_scores as iter_scores
@@ -49,6 +50,7 @@ _HOMES = {
     "iter_scores": "api.score",
     "judge": "api.judge",
     "layers": "api.layers",
+    "leave_one_out": "api.leave_one_out",
     "mark": "api.mark",
     "score": "api.score",
     "search": "api.search",

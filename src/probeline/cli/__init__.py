@@ -36,7 +36,7 @@ USAGES = {
     "extract": "DATA... --output PATH",
     "train": "DATA... --output PATH",
     "score": "PROBE (DATA... | --text TEXT)",
-    "evaluate": "PROBE... DATA",
+    "evaluate": "(PROBE... DATA | DATA --leave-one-out)",
     "cascade": "(TABLE | PROBE DATA)",
     "show": "PROBE... DATA --output PATH",
     "serve": "PROBE...",

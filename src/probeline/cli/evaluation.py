@@ -12,6 +12,7 @@ from probeline._util.errors import ProbelineError
 from probeline._util.progress import log
 from probeline.cli.flags import (
     COMMAS,
+    ActivationArgs,
     ActivationFlags,
     ColumnFlags,
     ComputeFlags,
@@ -44,12 +45,29 @@ class ShowArgs(ShowConfig):
     ids: Annotated[tuple[str | int, ...] | None, COMMAS] = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class LeftOutTrainArgs(TrainConfig):
+    """`evaluate` has a --weights of its own."""
+
+    weights: NoFlag = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeftOutActivationArgs(ActivationArgs):
+    """`evaluate` has a --model of its own."""
+
+    model: NoFlag = None
+
+
 def evaluate(
     *paths: Path,
     json: bool = False,
     report: Path | None = None,
     weights: WeightArgs | None = None,
-    model: ModelFlag = None,
+    model: str | None = None,
+    leave_one_out: bool = False,
+    training: Annotated[LeftOutTrainArgs | None, flags("With --leave-one-out")] = None,
+    activation: Annotated[LeftOutActivationArgs | None, flags("With --leave-one-out")] = None,
     questions: JudgeListFlags = None,
     llms: LLMListFlags = None,
     compute: ComputeFlags = None,
@@ -61,12 +79,30 @@ def evaluate(
         paths: One or more probe files, then a file of labelled rows or a store.
         json: Print JSON instead of a table.
         report: Also write this HTML file.
+        model: Where the probe's model is now, if it has moved. With --leave-one-out, the model to train on.
+        leave_one_out: Take no probe. Train without each dataset in turn, and test on it.
     """
-    if len(paths) < 2:
-        raise ProbelineError("Name one or more probes, then the data: probeline evaluate PROBE... DATA")
-    *probes, data = paths
-    settings = options(questions, llms, compute, columns)
-    result = probeline.evaluate(probes, data, report=report, weights=changed(weights), model=model, **settings)
+    result: Any
+    if leave_one_out:
+        if len(paths) != 1 or questions or llms:
+            raise ProbelineError(
+                "--leave-one-out trains its own probes, so it takes one file or store, and no probe or judge: "
+                "probeline evaluate DATA --model MODEL --leave-one-out"
+            )
+        settings = options(training, activation, compute, columns)
+        result = probeline.leave_one_out(
+            paths[0], report=report, weights=changed(weights) or None, model=model, **settings
+        )
+    elif training or activation:
+        raise ProbelineError("Flags for training need --leave-one-out. A probe file is measured as it was trained.")
+    elif len(paths) < 2:
+        raise ProbelineError(
+            "Name one or more probes, then the data: probeline evaluate PROBE... DATA. Or add --leave-one-out."
+        )
+    else:
+        *probes, data = paths
+        settings = options(questions, llms, compute, columns)
+        result = probeline.evaluate(probes, data, report=report, weights=changed(weights), model=model, **settings)
     print(dumps(result.to_dict(), indent=2) if json else result)
     if report:
         log.info("The report is in %s.", report)

@@ -9,7 +9,8 @@ import numpy as np
 from probeline.data.rows import Row
 from probeline.evaluation.ground_truth import GroundTruth, group_of
 from probeline.evaluation.results import Scored
-from probeline.metrics import ErrorWeights, best_threshold
+from probeline.metrics import ErrorWeights, best_threshold, weighted_error
+from probeline.metrics.thresholds import with_fallback
 
 NAME = "TF-IDF baseline"
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff"
@@ -28,8 +29,13 @@ def tfidf_vectorizer() -> Any:
     return TfidfVectorizer(token_pattern=WORD, ngram_range=(1, 2), sublinear_tf=True)
 
 
-def text_baseline(reference: Sequence[Row], rows: Sequence[Row], tokens: np.ndarray, weights: ErrorWeights) -> Scored:
-    """Fit TF-IDF logistic regression on training rows, threshold it on validation rows, and score `rows`."""
+def text_baseline(
+    reference: Sequence[Row], rows: Sequence[Row], tokens: np.ndarray, weights: ErrorWeights, fallback: bool = False
+) -> Scored:
+    """Fit TF-IDF logistic regression on training rows, threshold it on validation rows, and score `rows`.
+
+    With `fallback`, a threshold that would flag next to nothing is lowered, as `train` lowers a probe's.
+    """
     known = [row for row in reference if row.label is not None and row.split != "test"]
     if not known:
         raise NoBaseline("no training rows came with the evaluated rows")
@@ -50,7 +56,11 @@ def text_baseline(reference: Sequence[Row], rows: Sequence[Row], tokens: np.ndar
     model.fit(words.fit_transform(row.text for row in train), [row.label for row in train])
     logits = model.decision_function(words.transform(row.text for row in (*validation, *rows)))
     ground_truth = GroundTruth(validation, weights)
-    threshold, error = best_threshold(logits[: len(validation)], ground_truth.labels, ground_truth.costs)
+    held_logits, labels = logits[: len(validation)], ground_truth.labels
+    threshold, error = best_threshold(held_logits, labels, ground_truth.costs)
+    if fallback:
+        threshold = with_fallback(threshold, held_logits, labels)
+        error = weighted_error(held_logits >= threshold, labels, ground_truth.costs)
     about = {
         "architecture": "logistic regression on words and word pairs",
         "training rows": f"{len(train):,}",

@@ -212,6 +212,18 @@ def _notes(
     errors = {probe.name: probe.validation_error for probe in probes if probe.validation_error is not None}
     if len(tied := [name for name, error in errors.items() if error == min(errors.values())]) > 1:
         yield f"Tied for the lowest validation error, so the first given is named: {some(tied)}."
+    yield _sources_note({row.dataset for row in ground_truth.rows}, {row.dataset for row in seen})
+
+
+def _sources_note(evaluated: set[str | None], trained: set[str | None]) -> str:
+    """Say that test rows of the training rows' own sources do not show how a probe does on another source."""
+    if not trained:
+        scope = "These figures are for known sources if the training rows came from the same ones as these rows."
+    elif new := sorted(map(str, evaluated - trained)):
+        scope = f"These figures are for known sources, except those of {some(new)}, which had no training rows."
+    else:
+        scope = "These figures are for known sources: the training rows came from the same ones."
+    return f"{scope} On a new source the error can be far higher. Measure that with evaluate --leave-one-out."
 
 
 def _no_verdict_notes(judges: Sequence[Decided]) -> Iterator[str]:
