@@ -9,19 +9,20 @@ from sklearn.metrics import roc_auc_score
 
 import probeline
 from probeline import ProbelineError
-from probeline.activations.extractor import Extractor
+from probeline.activations.store import cache
 from probeline.cli import main
 from probeline.data import read_rows
-from probeline.evaluation import Scored, summarise
+from probeline.evaluation import Scored
 from probeline.evaluation.left_out import measure_folds, source_folds
-from probeline.metrics import ErrorWeights, wilson
+from probeline.metrics import wilson
+from tests._util.test_cluster import stored_keys
 from tests.tiny import toy_rows, toy_text
 
 
 def source(name, labels=(0, 1), word="zebra", count=60):
     rng = random.Random(name)
     return [
-        {"text": toy_text(rng, label).replace("zebra", word), "label": label, "dataset": name}
+        {"text": toy_text(rng, label, 9).replace("zebra", word), "label": label, "dataset": name}
         for label in labels * (count // len(labels))
     ]
 
@@ -44,12 +45,9 @@ def store(tiny_model, tmp_path_factory):
 
 def test_each_figure_is_that_of_train_on_the_other_sources(tiny_model, tmp_path, monkeypatch):
     monkeypatch.setenv("PROBELINE_CACHE", str(tmp_path))
-    extracted, pieces = [], Extractor.pieces
-    monkeypatch.setattr(
-        Extractor, "pieces", lambda self, rows, *rest: extracted.extend(rows) or pieces(self, rows, *rest)
-    )
     result = probeline.leave_one_out(ROWS, model=tiny_model, seed=3, **QUICK)
-    assert len(extracted) == len({row.key for row in extracted}) >= len(ROWS)
+    (cached,) = cache.entries()
+    assert set(stored_keys(cached.folder).values()) == {1}
 
     odd = [row for row in ROWS if row["dataset"] == "odd"]
     probe = probeline.train([row for row in ROWS if row not in odd], model=tiny_model, seed=3, **QUICK)
@@ -95,7 +93,7 @@ def test_a_source_that_holds_every_positive_is_skipped_with_a_note():
     rows = read_rows([*source("a", (0,)), *source("b", (0,)), *source("attacks", (1,))])
     result = measure_folds(*source_folds(rows, None), perfect, None)
     assert list(result.sources) == ["a", "b"] and (result.mean.auroc, result.mean.misses) == (None, None)
-    assert "Without 'attacks'" in result.notes[0] and "only one class" in result.notes[0]
+    assert "Without attacks" in result.notes[0] and "only one class" in result.notes[0]
 
 
 def test_the_interval_of_a_mean_covers_it():
@@ -114,8 +112,8 @@ def test_the_interval_of_a_mean_covers_it():
     ("rows", "message"),
     [
         (toy_rows(), "no named source.*--dataset-column"),
-        (source("farm"), "two or more sources, and the data has only 'farm'"),
-        ([*source("a", (0,)), *source("b", (1,))], "No source can be left out. Without 'a'"),
+        (source("farm"), "two or more sources, and the data has only farm"),
+        ([*source("a", (0,)), *source("b", (1,))], "No source can be left out. Without a"),
         ([{**row, "dataset": str(at)} for at, row in enumerate(ROWS)], "the most is 100"),
     ],
 )
@@ -151,9 +149,12 @@ def test_flags_that_do_not_go_together(store, tiny_probe, capsys, words, message
     assert message in capsys.readouterr().err
 
 
-def test_an_ordinary_evaluation_says_which_sources_are_known():
-    fold = source_folds(read_rows(ROWS), None)[0][1]
-    same = [replace(row, dataset="farm") for row in fold.fitted]
-    for reference, scope in [(same, "known sources: the"), (fold.fitted, "except those of 'farm'"), ([], "sources if")]:
-        note = summarise(fold.tested, [perfect(fold)], ErrorWeights(), reference).notes[-1]
+def test_an_ordinary_evaluation_says_which_sources_are_known(tiny_model, tiny_probe):
+    rows = [{**row, "dataset": "farm"} for row in toy_rows()]
+    for data, scope in [
+        (rows, "known sources: the training rows came from the same"),
+        ([*rows, *({**row, "split": "test"} for row in source("zoo"))], "except those of zoo"),
+        (source("zoo"), "known sources if"),
+    ]:
+        note = probeline.evaluate(tiny_probe, data, model=tiny_model).notes[-1]
         assert scope in note and "--leave-one-out" in note

@@ -153,7 +153,7 @@ def measure_folds(
             related_rows=fold.related,
             threshold=float(scores.threshold),
             probe=_figures(scores, truth),
-            baseline=words and _figures(words, truth),
+            baseline=_figures(words, truth) if words else None,
         )
         abouts.append(scores.about)
     # Folds can differ in the layer that they pick.

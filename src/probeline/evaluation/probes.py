@@ -33,7 +33,8 @@ def evaluate_probes(
     reference = [row for row in data.rows if row.split in ("train", "validation")] or [
         replace(row, split="train") for row in data.rows if not row.split and fingerprint(row) in seen
     ]
-    return summarise(rows, methods, weights, reference, judged(rows, methods) if judged else [])
+    known = {row.dataset for row in reference if fingerprint(row) in seen}
+    return summarise(rows, methods, weights, reference, judged(rows, methods) if judged else [], known)
 
 
 def scored(

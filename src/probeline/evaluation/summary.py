@@ -1,7 +1,7 @@
 """Computing an evaluation, and its notes, from scores and decisions."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -51,8 +51,12 @@ def summarise(
     weights: ErrorWeights,
     reference: Sequence[Row] = (),
     judges: Sequence[Decided] = (),
+    known_sources: Set[str | None] = frozenset(),
 ) -> Evaluation:
-    """Measure each method on labelled rows, beside a text baseline fitted on the `reference` rows."""
+    """Measure each method on labelled rows, beside a text baseline fitted on the `reference` rows.
+
+    `known_sources` holds the `dataset` values that the methods were trained on, where that is known.
+    """
     ground_truth = GroundTruth(rows, weights)
     scores = _checked(methods, ground_truth)
     missing = None
@@ -69,7 +73,11 @@ def summarise(
         paired = wrong[:, :-1] - wrong[:, -1:]
         gaps = metrics.group_intervals(paired, ground_truth.costs, ground_truth.strata, ground_truth.groups, lowest=-1)
         probes = [_compare(probe, baseline, gap, ground_truth) for probe, gap in zip(probes, gaps, strict=True)]
-    notes = (*_notes(probes, ground_truth, reference, missing), *_no_verdict_notes(judges))
+    notes = (
+        *_notes(probes, ground_truth, reference, missing),
+        *_no_verdict_notes(judges),
+        _sources_note(rows, known_sources),
+    )
     judged = measure_decided(judges, ground_truth)
     return Evaluation(tuple(probes), baseline, _win_rates(probes), weights, notes, ground_truth, judged)
 
@@ -212,14 +220,13 @@ def _notes(
     errors = {probe.name: probe.validation_error for probe in probes if probe.validation_error is not None}
     if len(tied := [name for name, error in errors.items() if error == min(errors.values())]) > 1:
         yield f"Tied for the lowest validation error, so the first given is named: {some(tied)}."
-    yield _sources_note({row.dataset for row in ground_truth.rows}, {row.dataset for row in seen})
 
 
-def _sources_note(evaluated: set[str | None], trained: set[str | None]) -> str:
+def _sources_note(rows: Sequence[Row], known: Set[str | None]) -> str:
     """Say that test rows of the training rows' own sources do not show how a probe does on another source."""
-    if not trained:
+    if not known:
         scope = "These figures are for known sources if the training rows came from the same ones as these rows."
-    elif new := sorted(map(str, evaluated - trained)):
+    elif new := sorted(map(str, {row.dataset for row in rows} - known)):
         scope = f"These figures are for known sources, except those of {some(new)}, which had no training rows."
     else:
         scope = "These figures are for known sources: the training rows came from the same ones."
