@@ -59,7 +59,8 @@ class ConversationReader:
                 log.info("%s: also reading %s.", self.source, some(new, 10))
             else:
                 used = {cell.header for cell in record.read + record.empty}
-                others = [show(header) for header in cells if header not in used and fold(header) not in self.reserved]
+                fields = self.reserved.union(FIELDS)
+                others = [show(header) for header in cells if header not in used and fold(header) not in fields]
                 unread = f" Not read as text: {some(others, 10)}." if others else ""
                 log.info("%s: reading %s.%s", self.source, some(names, 10), unread)
             self._logged.update(new)
