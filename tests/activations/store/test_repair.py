@@ -35,6 +35,8 @@ def damage(folder, kind):
             shard.write_bytes({"header": content[:40], "end": content[:-9]}.get(kind, content))
     if kind == "manifest":
         next(folder.rglob("store.json")).write_text("{")
+        for note in folder.glob("models/*"):
+            note.write_bytes(note.read_bytes()[:-3])
 
 
 @pytest.mark.parametrize("kind", ["header", "end", "values", "manifest"])

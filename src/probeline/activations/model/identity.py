@@ -165,6 +165,10 @@ def _hash_file(path: Path) -> str:
 
 def _remembered(key: str, compute: Callable[[], str]) -> str:
     note = files.cache_folder("models") / digest(key.encode())
-    if not note.exists():
-        files.write(note, compute())
-    return note.read_text()
+    with suppress(FileNotFoundError, UnicodeError):
+        checksum, _, value = note.read_text().partition("\n")
+        if checksum == digest(value.encode()):
+            return value
+    value = compute()
+    files.write(note, f"{digest(value.encode())}\n{value}")
+    return value
