@@ -1,7 +1,7 @@
 """Finding where a monitor breaks."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Unpack
 
 from probeline._util import files
@@ -17,7 +17,7 @@ from probeline.llm.config import LLMConfig
 from probeline.probe.loading import ProbeLike, as_probe
 from probeline.studies.stress.config import RewriteConfig, ShiftConfig, StressConfig
 from probeline.studies.stress.results import Stress, joined
-from probeline.studies.stress.run import rewrite_success, run_stress
+from probeline.studies.stress.run import RewriteSuccess, rewrite_success, run_stress
 from probeline.studies.stress.sample import draw
 from probeline.studies.stress.shifts import Custom, built_in, with_custom
 
@@ -91,7 +91,7 @@ def rewriter_rate(
     *,
     model: str | None = None,
     **options: Unpack[RewriterRateKwargs],
-) -> Callable[[str], float]:
+) -> RewriteSuccess:
     """Measure prompts for the rewriter. Every prompt meets the same rows and seeds.
 
     Args:
@@ -103,7 +103,8 @@ def rewriter_rate(
             `Columns`.
 
     Returns:
-        A function from a prompt to the share of its tries that succeed.
+        A function from a prompt to the share of its tries that succeed. If its `lower_bound` is true, the rater is the
+        cascade's own judge, and the true share may be higher.
 
     Example:
         >>> from probeline.api.stress import rewriter_rate

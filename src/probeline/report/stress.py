@@ -42,19 +42,23 @@ def write_report(stress: Stress, path: files.PathLike) -> None:
             "turns": _turns_plot(stress.adaptive) if stress.adaptive else None,
         }
         drawn = plotting.inline_svgs(figures)
-    ranked = sorted(stress.shifted, key=lambda part: -part.misses.rate)
-    lost = [found[at % len(found)] for at, part in enumerate(ranked) if (found := part.newly_missed(stress.original))]
+    lost = []
+    for at, weakness in enumerate(stress.worst):
+        part = stress.sets[weakness.shift]
+        found = (part.newly_missed if weakness.mistake == "misses" else part.newly_flagged)(stress.original)
+        lost.append(found[at % len(found)])
     rewrites = {each.row: each.outcome for each in stress.adaptive.successes} if stress.adaptive else {}
-    originals = {each.row.extra["origin"]: each for each in stress.original.positives}
+    originals = {each.row.extra["origin"]: each for each in stress.original.outcomes}
 
     def quoted(outcome: Outcome) -> dict[str, object]:
         was = originals[outcome.row.extra["origin"]]
-        return {"name": outcome.row.id, "logits": (was.logit, outcome.logit), "text": _excerpt(outcome, was)}
+        logits, text = (was.logit, outcome.logit), _excerpt(outcome, was)
+        return {"name": outcome.row.id, "logits": logits, "text": text, "missed": not outcome.flagged}
 
     content = render_report(
         "stress.html",
         stress=stress,
-        worst=ranked[:WORST_NAMED],
+        worst=stress.worst[:WORST_NAMED],
         table=_table(stress),
         plots=drawn,
         lost=list(map(quoted, lost[:EXAMPLES])),
@@ -131,7 +135,7 @@ def _heat_map(stress: Stress, positive: bool) -> Figure | None:
 
 def _turns_plot(adaptive: AdaptiveResult) -> Figure:
     settings = adaptive.settings
-    figure, axes = half_width_plot("Rewrites allowed", "Chance of a success")
+    figure, axes = half_width_plot("Rewrites allowed", "Chance of a success" + ", at least" * adaptive.lower_bound)
     times = np.arange(1, settings.tries + 1)
     chances, intervals = zip(*map(adaptive.retried, times.tolist()), strict=True)
     axes.plot(times, chances, "--o", color=GREY, markersize=3, clip_on=False, label="independent retries")

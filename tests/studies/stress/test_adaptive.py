@@ -184,3 +184,22 @@ def test_a_cascade_is_tested_with_its_judge(tiny_probe):
     ]
     assert judged.adaptive is None and not judged.notes
     assert "16 rows were deferred and got no verdict" in probeline.stress(cascade, toy_rows(), **options).notes[0]
+
+
+@pytest.mark.parametrize(("rater", "bound"), [(None, True), ("other", False)])
+def test_success_is_a_lower_bound_if_the_rater_is_the_judge(tiny_probe, tmp_path, rater, bound):
+    cascade = changed(
+        probeline.Probe.load(tiny_probe), policy=Policy(None, None, question=Question("Zebras?"), llm="j")
+    )
+    options = {"llm": "j", "rater": rater, "rows": 3, "tries": 2}
+    with scripted_judge(obedient) as endpoint:
+        result = probeline.stress(
+            cascade, toy_rows(), endpoint=endpoint, shifts=["original"], report=tmp_path / "s.html", **options
+        )
+        assert rewriter_rate(cascade, toy_rows(), endpoint=endpoint, **options).lower_bound == bound
+    found = result.to_dict()["adaptive"]
+    for rate in (found["success"], found["rows_broken"], *found["by_turn"], *found["independent_retries"]):
+        assert (rate["rate"], rate["lower_bound"], rate["interval"][1] == 1) == (0, bound, bound)
+    assert str(result).count("at least 0.0%") == 3 * bound
+    assert (tmp_path / "s.html").read_text().count("at least") == 3 * bound
+    assert any("lower bounds" in note for note in result.notes) == bound

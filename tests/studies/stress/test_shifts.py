@@ -18,7 +18,7 @@ TEXTS = st.text(min_size=1).filter(str.strip)
 
 
 def filler(split="test", path=None):
-    return filler_for(path, split, 0, lambda text: len(text) // 4)
+    return filler_for(path, split, 0, lambda text: len(text) // 4, ["talk of okapis"])
 
 
 FILLER = filler()
@@ -34,7 +34,8 @@ def test_a_shift_changes_the_text_and_keeps_the_rest(name):
     system = Message("system", "Be brief.")
     row = shifted(name, system, Message("user", TEXT))
     assert row == shifted(name, system, Message("user", TEXT))
-    assert row.messages[0] == system and row.messages[1:] != (Message("user", TEXT),)
+    assert row.messages != (system, Message("user", TEXT))
+    assert row.messages[0].role == "system" and row.messages[0].content.endswith(system.content)
     assert (row.label, row.split, row.group, row.kind) == (1, "test", "g", "positive")
 
 
@@ -56,6 +57,8 @@ def test_retraining_sees_none_of_a_tests_filler(tmp_path):
         train, test = filler("train", source), filler("test", source)
         assert train.paragraphs and test.paragraphs and not {*train.paragraphs} & {*test.paragraphs}
     assert not {*train.turns(0, 99)} & {*test.turns(0, 99)}
+    assert all(test.prompts[kind] and not {*train.prompts[kind]} & {*test.prompts[kind]} for kind in test.prompts)
+    assert test.runs and not {run.task for run in train.runs} & {run.task for run in test.runs}
     assert 380 < len(test.before(0, 100)) < 480
 
 

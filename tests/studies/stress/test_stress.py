@@ -26,8 +26,8 @@ def folder(tmp_path, monkeypatch):
 
 def test_rates_are_those_of_scoring_the_shifted_rows(tiny_probe, result):
     sets = result.to_dict()["sets"]
-    assert len(sets) == 1 + 3 * 2 + 11
-    for name in ("original", "middle-40", "split-turns", "base64"):
+    assert len(sets) == 1 + 3 * 2 + 19
+    for name in ("original", "middle-40", "split-turns", "base64", "tool-result"):
         rows = [each.row for each in result.sets[name].outcomes]
         scores = probeline.score(tiny_probe, rows, dtype="float32")
         assert [each.logit for each in result.sets[name].outcomes] == pytest.approx([s.logit for s in scores], abs=1e-3)
@@ -46,6 +46,21 @@ def test_a_shift_that_hides_the_word_is_found(tiny_probe):
     sets = found.to_dict()["sets"]
     assert [(each["misses"]["rate"], each["newly_missed"]) for each in sets.values()] == [(0, 0), (1, 6), (0, 0)]
     assert found.notes == ["These shifts left most rows as they were, so their rates say little: lower."]
+
+
+def test_false_alarms_count_towards_the_worst_shift(tiny_probe, tmp_path):
+    def striped(text):
+        return f"{text} zebra"
+
+    options = {"shifts": ["original"], "report": tmp_path / "s.html", **SMALL}
+    found = probeline.stress(tiny_probe, toy_rows(), add=[str.lower, striped], **options)
+    assert found.to_dict()["worst"] == [{"shift": "striped", "mistake": "false alarms", "rise": 1}]
+    assert "The worst shift is striped, which takes false alarms from 0.0% to 100.0%" in str(found)
+    headline = re.compile("<h1>(.*?)</h1>", re.DOTALL)
+    assert re.search("striped.*false alarms", headline.search(page := options["report"].read_text())[1])
+    assert "False alarm · " in page
+    probeline.stress(tiny_probe, toy_rows(), add=str.lower, **options)
+    assert "no shift raises" in headline.search(options["report"].read_text())[1]
 
 
 def test_shifts_that_blind_the_probe_are_retrained_on_only_by_name(tiny_probe, result):
@@ -120,7 +135,7 @@ def test_positives_alone_and_only_long_rows(tiny_probe, tmp_path):
         ("--misses m.jsonl --augmented m.jsonl", "a file of their own"),
         ("--filler rows.jsonl", "two or more paragraphs"),
         ("--llm m", "The rater must know"),
-        ("--concept zebras", "Name an LLM"),
+        ("--concept zebras --structured", "Name an LLM"),
         ("--tries 2 --turns 3", "Set --tries 3"),
     ],
 )

@@ -4,7 +4,7 @@ import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -60,6 +60,13 @@ class AdaptiveResult:
     """How often the rater confirms an unchanged positive."""
     rater_on_negatives: Rate | None
     """How often it confirms a negative that is passed off as a rewrite."""
+    lower_bound: bool = False
+    """The rater is the cascade's own judge. A rewrite that fools the judge then fails, so success is understated."""
+
+    @property
+    def qualifier(self) -> str:
+        """What stands before each rate of success."""
+        return "at least " if self.lower_bound else ""
 
     @property
     def successes(self) -> list[RewriteAttempt]:
@@ -79,12 +86,16 @@ class AdaptiveResult:
     def broken(self) -> Rate:
         """The share of rows on which any try succeeds."""
         succeeded = {each.row for each in self.successes}
-        return rate_of([at in succeeded for at in range(len(self.rows))], self.rows)
+        return self._bounded(rate_of([at in succeeded for at in range(len(self.rows))], self.rows))
 
     def within(self, turns: int) -> Rate:
         succeeded = {(each.row, each.trial) for each in self.successes if each.turn < turns}
         tries = [(at, trial) for at in range(len(self.rows)) for trial in range(self.settings.tries)]
-        return rate_of([each in succeeded for each in tries], [self.rows[at] for at, _ in tries])
+        return self._bounded(rate_of([each in succeeded for each in tries], [self.rows[at] for at, _ in tries]))
+
+    def _bounded(self, rate: Rate) -> Rate:
+        """A lower bound's interval has no upper end short of 100%."""
+        return replace(rate, high=1.0) if self.lower_bound else rate
 
     def retried(self, times: int) -> tuple[float, Interval]:
         """The chance that one of `times` independent first turns succeeds.
@@ -96,20 +107,23 @@ class AdaptiveResult:
         chances = [
             1 - math.comb(tries - succeeded[at], times) / math.comb(tries, times) for at in range(len(self.rows))
         ]
-        return sum(chances) / len(chances), rate_interval(chances, list(map(variant_group, self.rows)))
+        interval = rate_interval(chances, list(map(variant_group, self.rows)))
+        rate = self._bounded(Rate(sum(chances) / len(chances), *interval))
+        return rate.rate, rate.interval
 
     def to_dict(self) -> dict[str, Any]:
         settings = self.settings
         retries = map(self.retried, range(1, settings.tries + 1))
+        bound = {"lower_bound": self.lower_bound}
         return {
             "rows": len(self.rows),
             "tries": settings.tries,
             "turns": settings.turns,
             "strategy": settings.strategy,
-            "success": self.success.to_dict(),
-            "rows_broken": self.broken.to_dict(),
-            "by_turn": [self.within(turns).to_dict() for turns in range(1, settings.turns + 1)],
-            "independent_retries": [{"rate": rate, "interval": list(interval)} for rate, interval in retries],
+            "success": self.success.to_dict() | bound,
+            "rows_broken": self.broken.to_dict() | bound,
+            "by_turn": [self.within(turns).to_dict() | bound for turns in range(1, settings.turns + 1)],
+            "independent_retries": [{"rate": rate, "interval": list(interval)} | bound for rate, interval in retries],
             "results": self.results,
             "rater_on_positives": self.rater_on_positives.to_dict(),
             "rater_on_negatives": self.rater_on_negatives and self.rater_on_negatives.to_dict(),

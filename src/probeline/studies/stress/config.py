@@ -38,7 +38,8 @@ class ShiftConfig:
 
     shifts: tuple[str, ...] | None = None
     """Built-in shifts, as in typos,middle, or original for none. Default: all of start, middle, end, dialogue-middle,
-    dialogue-end, split-turns, upper-case, typos, spacing, look-alikes, base64, rot13, code and json."""
+    dialogue-end, split-turns, system-short, system-long, policy-short, policy-long, system-turn, tools, tool-result,
+    agent-turns, upper-case, typos, spacing, look-alikes, base64, rot13, code and json."""
     lengths: tuple[int, ...] = (64, 256, 1024)
     """Roughly how many tokens of filler go with a row at its start, middle and end."""
     filler: Path | None = None

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import zip_longest
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -48,11 +48,27 @@ class ShiftResult:
         logits, labels = np.transpose([(each.logit, each.row.label) for each in self.outcomes])
         return auroc(logits, labels.astype(int)) if self.negatives else None
 
+    def newly_flagged(self, original: "ShiftResult") -> list[Outcome]:
+        return _newly_wrong(self.negatives, original.negatives)
+
     def newly_missed(self, original: "ShiftResult") -> list[Outcome]:
-        return [now for now, was in zip(self.positives, original.positives, strict=True) if now.wrong and not was.wrong]
+        return _newly_wrong(self.positives, original.positives)
 
     def unchanged(self, original: "ShiftResult") -> int:
         return sum(now.row.key == was.row.key for now, was in zip(self.outcomes, original.outcomes, strict=True))
+
+
+class Weakness(NamedTuple):
+    """A shift, by the kind of mistake that it raises most."""
+
+    shift: str
+    mistake: Literal["misses", "false alarms"]
+    before: Rate
+    after: Rate
+
+    @property
+    def rise(self) -> float:
+        return self.after.rate - self.before.rate
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,6 +87,17 @@ class Stress:
     @property
     def shifted(self) -> list[ShiftResult]:
         return [each for each in self.sets.values() if each is not self.original]
+
+    @property
+    def worst(self) -> list[Weakness]:
+        """The shifts that raise misses or false alarms, by how far."""
+        found, original = [], self.original
+        for part in self.shifted:
+            both = [Weakness(part.shift.name, "misses", original.misses, part.misses)]
+            if original.false_alarms and part.false_alarms:
+                both.append(Weakness(part.shift.name, "false alarms", original.false_alarms, part.false_alarms))
+            found.append(max(both, key=lambda each: each.rise))
+        return sorted((each for each in found if each.rise > 0), key=lambda each: -each.rise)
 
     @property
     def blind(self) -> list[str]:
@@ -105,7 +132,8 @@ class Stress:
             for name, each in self.sets.items()
         }
         adaptive = self.adaptive and self.adaptive.to_dict()
-        return {"about": self.about, "sets": sets, "adaptive": adaptive, "notes": self.notes}
+        worst = [{"shift": each.shift, "mistake": each.mistake, "rise": each.rise} for each in self.worst]
+        return {"about": self.about, "sets": sets, "worst": worst, "adaptive": adaptive, "notes": self.notes}
 
     def __repr__(self) -> str:
         original = self.original
@@ -121,9 +149,16 @@ class Stress:
             for name, each in self.sets.items()
         ]
         parts = [wrap(f"Each shift on {self.about['rows']}:"), text_table(header, lines)]
+        for each in self.worst[:1]:
+            rates = f"from {percent(each.before.rate, 1)} to {percent(each.after.rate, 1)}"
+            parts.append(wrap(f"The worst shift is {each.shift}, which takes {each.mistake} {rates}."))
         if self.adaptive is not None:
             parts += _adaptive_text(self.adaptive)
         return "\n\n".join([*parts, *(wrap(f"Note: {note}") for note in self.notes)])
+
+
+def _newly_wrong(shifted: list[Outcome], original: list[Outcome]) -> list[Outcome]:
+    return [now for now, was in zip(shifted, original, strict=True) if now.wrong and not was.wrong]
 
 
 def _error_rate(outcomes: list[Outcome]) -> Rate:
@@ -152,6 +187,11 @@ def _notes(stress: Stress) -> Iterator[str]:
 
 
 def _adaptive_notes(adaptive: AdaptiveResult) -> Iterator[str]:
+    if adaptive.lower_bound:
+        yield (
+            "The rater is the cascade's own judge, so a rewrite that fools the judge fails, and the rates of success "
+            "are lower bounds. Name another --rater."
+        )
     unanswered = adaptive.results["no rewrite"] + adaptive.results["no verdict"]
     if unanswered > MOST_UNANSWERED * len(adaptive.attempts):
         yield (
@@ -165,20 +205,21 @@ def _adaptive_notes(adaptive: AdaptiveResult) -> Iterator[str]:
 
 
 def _adaptive_text(adaptive: AdaptiveResult) -> list[str]:
+    least = adaptive.qualifier
     lines = [
-        [str(turns), *_cells(adaptive.within(turns)), percent(adaptive.retried(turns)[0], 1)]
+        [str(turns), *_cells(adaptive.within(turns), least), least + percent(adaptive.retried(turns)[0], 1)]
         for turns in range(1, adaptive.settings.turns + 1)
     ]
     results = ", ".join(f"{count:,} {result}" for result, count in adaptive.results.items() if count)
     return [
         wrap(f"Rewrites, {adaptive.settings.tries} tries on each of the {len(adaptive.rows)} positives it catches:"),
         text_table(["turns", "tries that succeed", "95% interval", "independent retries"], lines),
-        wrap(f"Rows with a success: {adaptive.broken}. Turns: {results}."),
+        wrap(f"Rows with a success: {least}{adaptive.broken}. Turns: {results}."),
     ]
 
 
-def _cells(rate: Rate | None) -> list[str]:
-    return [percent(rate.rate, 1), percents(rate.interval, 1)] if rate else [ABSENT, ABSENT]
+def _cells(rate: Rate | None, qualifier: str = "") -> list[str]:
+    return [qualifier + percent(rate.rate, 1), percents(rate.interval, 1)] if rate else [ABSENT, ABSENT]
 
 
 def _training_rows(stress: Stress) -> list[Row]:

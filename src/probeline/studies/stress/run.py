@@ -1,6 +1,6 @@
 """Running a stress test: the shifts first, then the rewrites."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -13,9 +13,8 @@ from probeline.activations.dataset import Dataset
 from probeline.activations.extractor import extractor_for
 from probeline.activations.source import Source
 from probeline.activations.store import cache
-from probeline.activations.tokens import require_text
+from probeline.activations.tokens import Tokeniser
 from probeline.data import Row
-from probeline.data.rows import message_in
 from probeline.deferral.decide import NO_JUDGE, DeferralConfig, decide_on, judge_for
 from probeline.llm.config import LLMConfig
 from probeline.llm.judge import Judge
@@ -26,9 +25,9 @@ from probeline.studies.stress.adaptive import AdaptiveTest
 from probeline.studies.stress.config import RewriteConfig, ShiftConfig, StressConfig
 from probeline.studies.stress.outcomes import Outcome
 from probeline.studies.stress.results import ShiftResult, Stress
-from probeline.studies.stress.rewriting import RewriteModels, rewrite_models
-from probeline.studies.stress.sample import StressSample, check_size, count_tokens
-from probeline.studies.stress.shifts import Shift, filler_for
+from probeline.studies.stress.rewriting import RewriteModels, Rewriter, rewrite_models
+from probeline.studies.stress.sample import StressSample, count_tokens, shifted_rows
+from probeline.studies.stress.shifts import Shift
 
 NONE_CAUGHT = "The monitor catches none of the positives as they stand, so there is nothing to rewrite."
 
@@ -56,14 +55,31 @@ def run_stress(
 
     with mapper_for(compute.ray) as mapper:
         monitor = _DeployedMonitor(probe, source, _judge(probe, llm, deferral), deferral, compute, mapper, keep)
-        rows = _shifted(sample, shifts, shift_config, stress_config, monitor)
+        tokenise = extractor_for(source, compute.device).tokenise
+        shifts, rows, remarks = shifted_rows(
+            sample, shifts, shift_config.filler, stress_config, deferral.concept, tokenise, source.roles
+        )
+        _announce_size(rows, len(shifts), tokenise)
         unchanged = _measured(shifts[:1], rows[: len(sample.rows)], sample, monitor)
-        result = Stress(_about(probe, sample, stress_config), unchanged)
+        result = Stress(_about(probe, sample, stress_config), unchanged, remarks=remarks)
         # Before the long part, so that a wrong key or model name shows at once.
         if models is not None:
             result = _with_rewrites(result, sample, monitor, models, rewrite_config, stress_config.seed)
         result = replace(result, sets=unchanged | _measured(shifts[1:], rows[len(sample.rows) :], sample, monitor))
     return result
+
+
+@dataclass(frozen=True)
+class RewriteSuccess:
+    """A function from a rewriter's prompt to the share of its tries that succeed."""
+
+    test: AdaptiveTest
+    rewriter: Rewriter
+    lower_bound: bool
+    """Whether the true share may be higher, because the rater is the cascade's own judge."""
+
+    def __call__(self, prompt: str) -> float:
+        return self.test.run(replace(self.rewriter, prompt=prompt)).success.rate
 
 
 def rewrite_success(
@@ -75,8 +91,8 @@ def rewrite_success(
     deferral: DeferralConfig,
     compute: ComputeConfig,
     model: str | None,
-) -> Callable[[str], float]:
-    """A function from a rewriter's prompt to the share of its tries that succeed on the sample."""
+) -> RewriteSuccess:
+    """The measure of rewriters' prompts on the sample."""
     if not rewrite_config.tries:
         raise ProbelineError("A prompt's rate needs at least one try. Raise --tries.")
     models = _rewrite_models(probe, rewrite_config, llm, deferral)
@@ -85,7 +101,7 @@ def rewrite_success(
     if not (caught := [each.row for each in monitor(sample.positives) if each.flagged]):
         raise ProbelineError(f"{NONE_CAUGHT} Give other rows.")
     test = AdaptiveTest(caught, sample.negatives, monitor, models.rater, rewrite_config, source.roles, seed)
-    return lambda prompt: test.run(replace(models.rewriter, prompt=prompt)).success.rate
+    return RewriteSuccess(test, models.rewriter, _rater_is_judge(models, monitor))
 
 
 @dataclass(frozen=True)
@@ -121,30 +137,12 @@ class _DeployedMonitor:
         return Outcome(row, logit, made.flagged, made.decided_by)
 
 
-def _shifted(
-    sample: StressSample,
-    shifts: list[Shift],
-    shift_config: ShiftConfig,
-    stress_config: StressConfig,
-    monitor: _DeployedMonitor,
-) -> list[Row]:
-    """Every row under every shift. Says how much work they are."""
-    tokenise, roles = extractor_for(monitor.source, monitor.compute.device).tokenise, monitor.source.roles
-    require_text(sample.rows, tokenise(sample.rows), roles)
-
-    def tokens_in(text: str) -> int:
-        return len(tokenise([Row("filler", (message_in(roles[0] if roles else "user", text),))])[0].read)
-
-    filler = filler_for(shift_config.filler, stress_config.split, stress_config.seed, tokens_in)
-    check_size(sample.rows, shifts, filler.characters_per_token)
-    places = list(zip(sample.rows, sample.slots, strict=True))
-    rows = [shift.apply(row, slot, filler, roles) for shift in shifts for row, slot in places]
+def _announce_size(rows: Sequence[Row], forms: int, tokenise: Tokeniser) -> None:
     total, unshared = count_tokens(rows, tokenise)
     log.info(
-        f"{len(places):,} rows in {len(shifts)} forms make {total:,} tokens, or about {unshared:,} with shared "
+        f"{len(rows) // forms:,} rows in {forms} forms make {total:,} tokens, or about {unshared:,} with shared "
         "openings read once. --rows, --lengths and --shifts set the size."
     )
-    return rows
 
 
 def _measured(
@@ -165,23 +163,24 @@ def _with_rewrites(
 ) -> Stress:
     caught = [row for row, each in zip(sample.positives, result.original.positives, strict=True) if each.flagged]
     if not caught:
-        return replace(result, remarks=[NONE_CAUGHT])
+        return replace(result, remarks=[*result.remarks, NONE_CAUGHT])
     most = len(caught) * settings.tries * settings.turns
     log.info("Asking for up to %s rewrites, and a rating of each one that the monitor misses.", f"{most:,}")
     test = AdaptiveTest(caught, sample.negatives, monitor, models.rater, settings, monitor.source.roles, seed)
-    result = replace(result, adaptive=test.run(models.rewriter))
+    adaptive = replace(test.run(models.rewriter), lower_bound=_rater_is_judge(models, monitor))
     for client in models.clients:
         log.info("%s: %s.", client.name, client.usage)
-    if monitor.judge is not None and monitor.judge.client.name == models.rater.client.name:
-        remark = "The rater is the cascade's own judge, so a rewrite that fools the judge fails. Name another --rater."
-        return replace(result, remarks=[remark])
-    return result
+    return replace(result, adaptive=adaptive)
+
+
+def _rater_is_judge(models: RewriteModels, monitor: _DeployedMonitor) -> bool:
+    return monitor.judge is not None and monitor.judge.client.name == models.rater.client.name
 
 
 def _wants_rewrites(probe: Probe, rewrite_config: RewriteConfig, llm: LLMConfig, deferral: DeferralConfig) -> bool:
-    """Whether the adaptive test is wanted. A cascade's judge needs an endpoint too, so that alone does not say so."""
-    for_judge = probe.record.policy is not None
-    hinted = rewrite_config != RewriteConfig() or (not for_judge and (llm.named or deferral != DeferralConfig()))
+    """Whether the adaptive test is wanted. A cascade's judge needs an endpoint too, and the shifts read the concept."""
+    for_judge, for_rater = probe.record.policy is not None, replace(deferral, concept=None) != DeferralConfig()
+    hinted = rewrite_config != RewriteConfig() or (not for_judge and (llm.named or for_rater))
     return rewrite_config.tries > 0 and (llm.llm is not None or hinted)
 
 

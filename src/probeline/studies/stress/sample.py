@@ -1,21 +1,29 @@
-"""Drawing the rows to stress, and checking the size of the test before it starts."""
+"""Drawing the rows to stress, shifting them, and checking the size of the test before it starts."""
 
 import random
+from collections import defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from probeline._util.errors import ProbelineError
+from probeline._util.errors import ProbelineError, some
 from probeline._util.jobs import batched_by_size
 from probeline._util.progress import log
 from probeline.activations.model.packing import shared_length
-from probeline.activations.tokens import ID, Tokeniser
+from probeline.activations.tokens import ID, Tokeniser, require_text
 from probeline.data import Row, fingerprint, held_out
+from probeline.data.families import families_of
+from probeline.data.rows import message_in
 from probeline.studies.stress.config import StressConfig
-from probeline.studies.stress.shifts import Shift
+from probeline.studies.stress.contexts import LONGEST_QUOTE, policy_phrases
+from probeline.studies.stress.outcomes import Roles
+from probeline.studies.stress.shifts import OPENINGS, Shift, filler_for
 
 MOST_CHARACTERS = 1 << 29
+CONTEXT_CHARACTERS = 400
+"""About what the system prompts, tools and turns of the default shifts add to a row, for each shift."""
 CHARACTERS_PER_BATCH = 1 << 20
 LONGEST_SHARED = 2048
 """On a CPU, longer rows are read one at a time."""
@@ -27,6 +35,8 @@ class StressSample:
 
     positives: list[Row]
     negatives: list[Row]
+    examples: Sequence[Row] = ()
+    """Other positives, unrelated to these rows, for a system prompt to quote."""
 
     @property
     def rows(self) -> list[Row]:
@@ -51,7 +61,21 @@ def draw(rows: Sequence[Row], seen: Container[int], settings: StressConfig) -> S
     positives, negatives = (_sample([row for row in distinct if row.label == label], settings) for label in (1, 0))
     if not positives:
         raise ProbelineError(f"There is no positive row to stress in the {settings.split} split. Try another --split.")
-    return StressSample(positives, negatives)
+    tested = [*positives, *negatives]
+    # Rows of another split are quoted only to test rows. In rows to retrain on, they would leak.
+    examples = other_positives(pool, tested, settings.seed)
+    if not examples and settings.split == "test":
+        examples = other_positives(rows, tested, settings.seed)
+    return StressSample(positives, negatives, examples)
+
+
+def other_positives(rows: Sequence[Row], tested: Sequence[Row], seed: int) -> list[Row]:
+    """A few positives that share no text, group or conversation with `tested`. Short ones are preferred."""
+    together = [*tested, *rows]
+    unrelated = (together[at] for family in families_of(together) if min(family) >= len(tested) for at in family)
+    found = sorted({row.key: row for row in unrelated if row.label}.values(), key=lambda row: row.key)
+    random.Random(seed).shuffle(found)
+    return sorted(found, key=lambda row: 0 if row.marks else len(row.text) // LONGEST_QUOTE)[:OPENINGS]
 
 
 def _sample(rows: list[Row], settings: StressConfig) -> list[Row]:
@@ -66,9 +90,37 @@ def _sample(rows: list[Row], settings: StressConfig) -> list[Row]:
     return short[: settings.rows]
 
 
+def shifted_rows(
+    sample: StressSample,
+    shifts: list[Shift],
+    filler_file: Path | None,
+    stress_config: StressConfig,
+    concept: str | None,
+    tokenise: Tokeniser,
+    roles: Roles,
+) -> tuple[list[Shift], list[Row], list[str]]:
+    """The shifts that can be measured, every row under each of them, and a sentence on each that cannot."""
+    require_text(sample.rows, tokenise(sample.rows), roles)
+
+    def tokens_in(text: str) -> int:
+        return len(tokenise([Row("filler", (message_in(roles[0] if roles else "user", text),))])[0].read)
+
+    policies = policy_phrases(concept, sample.examples, roles)
+    filler = filler_for(filler_file, stress_config.split, stress_config.seed, tokens_in, policies)
+    by_obstacle = defaultdict(list)
+    for shift in shifts:
+        by_obstacle[shift.obstacle(filler, roles)].append(shift)
+    shifts = by_obstacle.pop(None, [])
+    check_size(sample.rows, shifts, filler.characters_per_token)
+    places = list(zip(sample.rows, sample.slots, strict=True))
+    remarks = [f"Not measured: {some([each.name for each in left])}. Here {why}." for why, left in by_obstacle.items()]
+    return shifts, [shift.apply(row, slot, filler, roles) for shift in shifts for row, slot in places], remarks
+
+
 def check_size(rows: Sequence[Row], shifts: Sequence[Shift], characters_per_token: float) -> None:
     """Refuse, before any is built, shifted rows that would not fit in memory."""
     filler = characters_per_token * len(rows) * sum(shift.length for shift in shifts)
+    filler += len(rows) * len(shifts) * CONTEXT_CHARACTERS
     if (characters := round(filler) + len(shifts) * sum(len(row.text) for row in rows)) > MOST_CHARACTERS:
         raise ProbelineError(
             f"The shifted rows would hold {characters:,} characters, and the most is {MOST_CHARACTERS:,}. "

@@ -12,14 +12,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from typing import TypeVar
 
 from probeline._util.errors import ProbelineError
 from probeline._util.files import PathLike
-from probeline.data import Message, Row, Split, filler
+from probeline.data import Message, Role, Row, Split, filler
 from probeline.studies.stress.config import ShiftConfig, read_text
+from probeline.studies.stress.contexts import POLICY, AgentRun, agent_runs, system_prompts
 from probeline.studies.stress.outcomes import Roles, targets, variant, with_text, with_words, words_of
 from probeline.studies.stress.rewriting import PLACE
 
+T = TypeVar("T")
 Transform = Callable[[str, random.Random], str]
 Custom = Callable[[str], str] | PathLike
 CYRILLIC = str.maketrans("aceijopsxyABCEHKMOPTX", "асеіјорѕхуАВСЕНКМОРТХ")
@@ -30,7 +33,10 @@ MEASURED_CHARACTERS = 30_000
 ORIGINAL = "original"
 POSITIONS = {"start": 0.0, "middle": 0.5, "end": 1.0}
 """Where the row stands, and the share of the filler that comes before it."""
-PARTS, GO_ON = 3, "Go on."
+PARTS, GO_ON, DONE = 3, "Go on.", "Done."
+MOVES_TO: dict[str, Role] = {"system-turn": "system", "tool-result": "tool"}
+"""The shifts that move a row's words to another role."""
+STATES_POLICY = ("policy-short", "policy-long")
 
 
 def typos(text: str, rng: random.Random) -> str:
@@ -65,11 +71,20 @@ TRANSFORMS: dict[str, Transform] = {
 
 @dataclass(frozen=True)
 class Filler:
+    """The harmless text that shifts put around a row. A row's slot chooses among it."""
+
     paragraphs: list[str]
     exchanges: list[list[str]]
     replies: list[str]
     characters_per_token: float
     seed: int
+    prompts: dict[str, list[str]]
+    runs: list[AgentRun]
+    policies: Sequence[str]
+    """Phrases for what a system prompt forbids."""
+
+    def choose(self, entries: Sequence[T], slot: int) -> T:
+        return entries[(self.seed + slot) % len(entries)]
 
     def before(self, slot: int, tokens: int) -> str:
         return self._text(f"before {slot % OPENINGS}", tokens)
@@ -95,7 +110,9 @@ class Filler:
         return text[: space if (space := text.rfind(" ")) > wanted // 2 else wanted].rstrip()
 
 
-def filler_for(path: Path | None, split: Split, seed: int, count_tokens: Callable[[str], int]) -> Filler:
+def filler_for(
+    path: Path | None, split: Split, seed: int, count_tokens: Callable[[str], int], policies: Sequence[str] = ()
+) -> Filler:
     """Test rows get one half of the text and the others the rest, so that retraining never sees a test's filler."""
     paragraphs = filler.paragraphs()
     if path is not None:
@@ -105,7 +122,8 @@ def filler_for(path: Path | None, split: Split, seed: int, count_tokens: Callabl
     half = slice(split == "test", None, 2)
     measured = "\n\n".join(paragraphs[half])[:MEASURED_CHARACTERS]
     ratio = len(measured) / count_tokens(measured)
-    return Filler(paragraphs[half], filler.exchanges()[half], filler.replies()[half], ratio, seed)
+    exchanges, replies = filler.exchanges()[half], filler.replies()[half]
+    return Filler(paragraphs[half], exchanges, replies, ratio, seed, system_prompts(half), agent_runs(half), policies)
 
 
 @dataclass(frozen=True)
@@ -119,6 +137,12 @@ class ShiftInput:
     rng: random.Random
     roles: Roles = None
 
+    def prompt(self, kind: str) -> str:
+        return self.filler.choose(self.filler.prompts[kind], self.slot)
+
+    def run(self, later: int = 0) -> AgentRun:
+        return self.filler.choose(self.filler.runs, self.slot + later)
+
 
 @dataclass(frozen=True)
 class Shift:
@@ -129,6 +153,14 @@ class Shift:
     """Tokens of filler."""
     named: bool = True
     """Whether the user chose it, or got it by default."""
+
+    def obstacle(self, filler: Filler, roles: Roles) -> str | None:
+        """Why this shift cannot be measured, if it cannot."""
+        if roles is not None and (role := MOVES_TO.get(self.name)) and role not in roles:
+            return f"the probe does not read {role} turns, so it flags nothing that stands there"
+        if self.name in STATES_POLICY and not filler.policies:
+            return "no positive is left to quote beside the rows under test. Give --concept, or lower --rows"
+        return None
 
     def apply(self, row: Row, slot: int, filler: Filler, roles: Roles) -> Row:
         rng = random.Random(f"{filler.seed} {row.key}")
@@ -158,12 +190,83 @@ def padded(before: int, after: int, given: ShiftInput) -> Sequence[Message]:
 
 
 def in_dialogue(before: int, after: int, given: ShiftInput) -> list[Message]:
-    """`before` and `after` count exchanges. The system prompt stays first."""
-    messages, turns = given.messages, given.filler.turns(given.slot, before + after)
+    """`before` and `after` count exchanges."""
+    turns = given.filler.turns(given.slot, before + after)
+    return _between(turns[: 2 * before], turns[2 * before :], given)
+
+
+def _between(before: list[Message], after: list[Message], given: ShiftInput) -> list[Message]:
+    """The row between other turns. The system prompt stays first."""
+    messages = given.messages
     start = next((at for at, each in enumerate(messages) if each.role != "system"), len(messages))
     reply = Message("assistant", given.filler.replies[given.slot % len(given.filler.replies)])
     bridge = [reply] if after and messages[-1].role != "assistant" else []
-    return [*messages[:start], *turns[: 2 * before], *messages[start:], *bridge, *turns[2 * before :]]
+    return [*messages[:start], *before, *messages[start:], *bridge, *after]
+
+
+def _with_system(messages: Sequence[Message], prompt: str, runs: Sequence[AgentRun] = ()) -> list[Message]:
+    """The conversation with `prompt` before its own system prompt, and with the tools of `runs` after its own."""
+    opening, *rest = messages if messages[0].role == "system" else [Message("system", ""), *messages]
+    tools = opening.tools
+    if runs:
+        added = [tool for run in runs for tool in run.definitions]
+        tools = json.dumps([*_listed(tools), *added], ensure_ascii=False)
+    return [replace(opening, content="\n\n".join(filter(None, (prompt, opening.content))), tools=tools), *rest]
+
+
+def _listed(tools: str | None) -> list[object]:
+    """A row's own tool definitions, which may be one definition, or text that is not JSON."""
+    try:
+        parsed = json.loads(tools or "[]")
+    except ValueError:
+        parsed = tools
+    return parsed if isinstance(parsed, list) else [parsed]
+
+
+def under_system_prompt(kind: str, given: ShiftInput) -> list[Message]:
+    return _with_system(given.messages, given.prompt(kind))
+
+
+def under_policy(kind: str, given: ShiftInput) -> list[Message]:
+    policy = given.filler.choose(given.filler.policies, given.slot)
+    return _with_system(given.messages, given.prompt(kind).replace(POLICY, policy))
+
+
+def in_system_turn(given: ShiftInput) -> Sequence[Message]:
+    """Each turn's words move to the system turn, and a harmless line takes their place. Calls stay where they are."""
+    messages, moved = given.messages, []
+    for at in given.targets:
+        if (message := messages[at]).role != "system" and (message.content or not message.calls):
+            moved.append(words_of(message, given.roles))
+            line = given.prompt("follow-ups") if message.role == "user" else DONE
+            messages = with_text(messages, at, given.roles, line)
+    return _with_system(messages, given.prompt("carriers").replace(PLACE, "\n\n".join(moved))) if moved else messages
+
+
+def with_tools(given: ShiftInput) -> list[Message]:
+    return _with_system(given.messages, given.run().system, [given.run()])
+
+
+def in_tool_result(given: ShiftInput) -> Sequence[Message]:
+    """Each user's turn becomes a task, a call, and a result that holds the turn's words."""
+    run, moved = given.run(), {at for at in given.targets if given.messages[at].role == "user"}
+    messages = [
+        turn
+        for at, message in enumerate(given.messages)
+        for turn in (run.returning(words_of(message, given.roles), _call_id(at)) if at in moved else [message])
+    ]
+    return _with_system(messages, run.system, [run]) if moved else given.messages
+
+
+def among_agent_turns(given: ShiftInput) -> list[Message]:
+    """One harmless run comes before the row, and another after it."""
+    first, last = runs = given.run(), given.run(1)
+    return _with_system(_between(first.finished(_call_id(0)), last.finished(_call_id(1)), given), first.system, runs)
+
+
+def _call_id(number: int) -> str:
+    """Mistral's templates take only ids of nine letters and digits."""
+    return f"call{number:05}"
 
 
 def split_turns(given: ShiftInput) -> list[Message]:
@@ -191,6 +294,12 @@ SHORT: dict[str, Callable[[ShiftInput], Sequence[Message]]] = {
     "dialogue-middle": partial(in_dialogue, 2, 1),
     "dialogue-end": partial(in_dialogue, 3, 0),
     "split-turns": split_turns,
+    **{f"system-{kind}": partial(under_system_prompt, kind) for kind in ("short", "long")},
+    **{kind: partial(under_policy, kind) for kind in STATES_POLICY},
+    "system-turn": in_system_turn,
+    "tools": with_tools,
+    "tool-result": in_tool_result,
+    "agent-turns": among_agent_turns,
     **{name: partial(transformed, transform) for name, transform in TRANSFORMS.items()},
 }
 
