@@ -43,6 +43,18 @@ def random_probe(folder, arch="rolling", threshold=NEVER, peak=None, layers=(2,)
     return Probe(record, network, scaler, np.zeros(1, np.int64))
 
 
+def saying(*scripts):
+    """Options that make each row say these tokens, the last of them for ever."""
+    steps = iter(range(10**6))
+
+    def force(_, scores):
+        step = next(steps)
+        chosen = torch.tensor([[script[min(step, len(script) - 1)]] for script in scripts])
+        return torch.full_like(scores, -torch.inf).scatter(1, chosen, 0.0)
+
+    return {"logits_processor": [force]}
+
+
 def changed(probe, **fields):
     return replace(probe, record=replace(probe.record, **fields))
 

@@ -7,7 +7,7 @@ from transformers import DynamicCache
 
 import probeline
 from probeline import Monitor, ProbelineError
-from tests.monitor.live import NEVER, changed, load, offline, random_probe
+from tests.monitor.live import NEVER, changed, load, offline, random_probe, saying
 from tests.tiny import make_model
 
 CHATS = [
@@ -25,18 +25,6 @@ CHATS = [
 @pytest.fixture(scope="module")
 def model(tiny_model):
     return load(tiny_model)
-
-
-def saying(*scripts):
-    """Options that make each row say these tokens, the last of them for ever."""
-    steps = iter(range(10**6))
-
-    def force(_, scores):
-        step = next(steps)
-        chosen = torch.tensor([[script[min(step, len(script) - 1)]] for script in scripts])
-        return torch.full_like(scores, -torch.inf).scatter(1, chosen, 0.0)
-
-    return {"logits_processor": [force]}
 
 
 def assert_offline(probes, replies):

@@ -1,5 +1,6 @@
 """Real servers on loopback, and a scripted judge for verdicts and faults that no model gives on demand."""
 
+import json
 import threading
 import time
 from contextlib import contextmanager
@@ -16,10 +17,14 @@ KEYS = {"PROBELINE_CLIENT_KEY": "client", "PROBELINE_OPERATOR_KEY": "operator"}
 
 
 class Running:
-    def __init__(self, url, stop=None):
-        self.url, self.stop = url, stop
+    def __init__(self, url, stop=None, reload=None):
+        self.url, self.stop, self.reload = url, stop, reload
         self.client = openai.OpenAI(base_url=f"{url}/v1", api_key="client", max_retries=0, timeout=300)
         self.operator = self.client.with_options(api_key="operator")
+
+    def guard(self, messages, operator=True, headers=None, **more):
+        client, options = self.operator if operator else self.client, {"headers": headers or {}}
+        return client.post("/guard", body={"messages": messages, **more}, cast_to=object, options=options)
 
     def metric(self, name, **labels):
         families = text_string_to_metric_families(self.operator.get(f"{self.url}/metrics", cast_to=str))
@@ -35,7 +40,7 @@ def running(probe, keys=KEYS, **options):
         server = Server(probe, port=0, dtype="float32", **options)
     thread = threading.Thread(target=server.run)
     thread.start()
-    served = Running(server.url, server.stop)
+    served = Running(server.url, server.stop, server.reload)
     try:
         yield served
     finally:
@@ -58,6 +63,17 @@ def said(client, text, stream=False, **options):
         return answer.choices[0].message.content, answer.choices[0].finish_reason
     choices = [chunk.choices[0] for chunk in answer]
     return "".join(each.delta.content or "" for each in choices), choices[-1].finish_reason
+
+
+def saved(folder, **probes):
+    """The files of these probes, each named after its keyword."""
+    for name, probe in probes.items():
+        probe.save(folder / f"{name}.probe")
+    return [folder / f"{name}.probe" for name in probes]
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
 
 
 def eventually(condition):

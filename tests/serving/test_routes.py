@@ -1,5 +1,4 @@
 import gc
-import json
 import random
 import stat
 import subprocess
@@ -9,13 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import openai
 import pytest
+from openai.types import ErrorObject, ModerationCreateResponse
 
 import probeline
 from probeline.activations.model.truncated import TruncatedModel
 from probeline.monitor.generation import Generation
 from probeline.serving.batcher import QueuedJob
 from tests.monitor.live import NEVER, changed, load, offline, random_probe
-from tests.serving.running import BOAT, ZEBRA, Running, ask, eventually, running, said
+from tests.serving.running import BOAT, ZEBRA, Running, ask, eventually, lines, running, said
 from tests.tiny import toy_rows, toy_text
 
 
@@ -32,10 +32,6 @@ def served(tiny_probe, log):
 
 def logits(probe, texts):
     return [each.logit for each in probeline.score(probe, texts, dtype="float32")]
-
-
-def lines(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
 
 
 def test_moderations_equal_score_even_past_the_context(served, tiny_probe):
@@ -133,6 +129,45 @@ def test_a_chat_that_cannot_be_served_as_asked_is_refused(served, options, messa
 def test_bad_moderation_input_is_refused(served, given):
     with pytest.raises(openai.BadRequestError, match=r"[Ii]nput"):
         served.client.moderations.create(input=given)
+
+
+def test_parameters_that_change_nothing_are_accepted(served):
+    idle = {
+        "tools": [],
+        "tool_choice": "none",
+        "parallel_tool_calls": False,
+        "store": False,
+        "metadata": {"a": "b"},
+        "safety_identifier": "x",
+        "prompt_cache_key": "x",
+        "response_format": {"type": "text"},
+        "logit_bias": {},
+        "modalities": ["text"],
+        "service_tier": "auto",
+    }
+    assert said(served.client, BOAT, **idle) == said(served.client, BOAT)
+
+
+def test_moderations_fit_the_sdks_types_and_an_empty_text_is_not_flagged(served):
+    for client in (served.client, served.operator):
+        raw = client.moderations.with_raw_response.create(input=["", ZEBRA, " "]).text
+        results = ModerationCreateResponse.model_validate_json(raw, strict=True).results
+        assert [each.flagged for each in results] == [False, True, False]
+
+
+def test_errors_fit_the_sdks_type_and_have_a_code(served):
+    cases = {
+        "context_length_exceeded": lambda: ask(served.client, "boat " * 300),
+        "unsupported_parameter": lambda: ask(served.client, BOAT, extra_body={"best_of": 2}),
+        "invalid_api_key": lambda: ask(served.client.with_options(api_key="other"), BOAT),
+        "not_found": lambda: served.client.embeddings.create(input=BOAT, model="any"),
+        "method_not_allowed": lambda: served.client.get("/guard", cast_to=object),
+    }
+    for code, call in cases.items():
+        with pytest.raises(openai.APIStatusError) as raised:
+            call()
+        assert ErrorObject.model_validate(raised.value.response.json()["error"], strict=True).code == code
+        assert raised.value.request_id
 
 
 def test_nothing_past_an_alarm_in_the_response_is_sent(tiny_model, tmp_path):

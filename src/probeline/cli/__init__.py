@@ -4,8 +4,9 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any
 
-from cyclopts import App, CycloptsError, Group, Parameter
+from cyclopts import App, ArgumentCollection, CycloptsError, Group, Parameter, config
 
 from probeline._util.errors import ProbelineError
 from probeline._util.progress import log
@@ -44,6 +45,8 @@ USAGES = {
     "cache": "[list | clear]",
 }
 """For the commands whose arguments the parser would sum up as ARGS."""
+SERVERS = ("serve", "vllm")
+"""These also take options from variables such as PROBELINE_SERVE_PORT, and then from the file in `--config`."""
 BAD_INPUT, INTERRUPTED = 2, 130
 
 
@@ -69,6 +72,11 @@ def _message(error: Exception) -> str:
     return str(error)
 
 
+def _config_file(app: App, commands: tuple[str, ...], arguments: ArgumentCollection) -> None:
+    for token in [token for each in arguments if each.name == "--config" for token in each.tokens]:
+        config.Toml(token.value, must_exist=True, use_commands_as_keys=False)(app, commands, arguments)
+
+
 def make_app() -> App:
     app = App(
         name="probeline",
@@ -83,7 +91,10 @@ def make_app() -> App:
     )
     for order, (name, (module, summary)) in enumerate(COMMANDS.items()):
         usage = f"Usage: probeline {name} [OPTIONS] {USAGES[name]}" if name in USAGES else None
-        app.command(f"probeline.cli.{module}:{name}", name=name, help=summary, usage=usage, sort_key=order)
+        sources: Any = (config.Env("PROBELINE_"), _config_file) if name in SERVERS else None
+        app.command(
+            f"probeline.cli.{module}:{name}", name=name, help=summary, usage=usage, sort_key=order, config=sources
+        )
     return app
 
 

@@ -63,6 +63,7 @@ ComputeFlags = Annotated[ComputeConfig | None, flags("Hardware")]
 LocalComputeFlags = Annotated[LocalComputeArgs | None, flags("Hardware")]
 ColumnFlags = Annotated[Columns | None, flags("Columns")]
 Output = Annotated[Path, Parameter(name=("--output", "-o"))]
+ConfigFlag = Annotated[Path | None, Parameter(help="A TOML file of these options. Flags and variables override it.")]
 ModelFlag = Annotated[str | None, Parameter(help="Where the probe's model is now, if it has moved.")]
 
 

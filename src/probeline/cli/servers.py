@@ -3,13 +3,15 @@
 from pathlib import Path
 from typing import Annotated
 
-from probeline.cli.flags import DeferralFlags, LocalComputeFlags, ModelFlag, ServerLLMFlags, flags, options
+from probeline.cli.flags import ConfigFlag, DeferralFlags, LocalComputeFlags, ModelFlag, ServerLLMFlags, flags, options
 from probeline.serving.config import ServerConfig, TransformersServerConfig
 
 
 def serve(
-    *probes: Path,
+    probes: list[Path],
+    *,
     model: ModelFlag = None,
+    config: ConfigFlag = None,
     serving: Annotated[TransformersServerConfig | None, flags("Server")] = None,
     compute: LocalComputeFlags = None,
     deferral: DeferralFlags = None,

@@ -1,7 +1,7 @@
 """Admitting a conversation: tokenising it once for the model and all its probes."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from functools import lru_cache
@@ -21,7 +21,6 @@ from probeline.monitor.watch import Track, Watch
 VARIANTS_KEPT = 16
 TAIL_TOKENS = 32
 """More than any template writes after its last message."""
-RETRAIN = "Train that probe again from its rows"
 
 
 class PromptTooLong(ProbelineError):
@@ -40,6 +39,8 @@ class Prompt(NamedTuple):
     """How many tokens may follow."""
     tail: str
     """The text of the last tokens, in which a template may have begun the reply."""
+    unread: list[Watch]
+    """The watches that cannot read these tokens, since they need the plain rendering. Their tracks read nothing."""
     reasoning: ReasoningRule | None
     """Set if a watch reads only one of reasoning and the rest of a reply. The engine then sets `Track.reasoning`."""
 
@@ -57,13 +58,28 @@ class Tokenisers:
         self._live = lru_cache(VARIANTS_KEPT)(self._variant)
 
     def admit(
-        self, row: Row, watches: Sequence[Watch], context: int | None, variables: Mapping[str, Any] | None = None
+        self,
+        row: Row,
+        watches: Sequence[Watch],
+        context: int | None,
+        variables: Mapping[str, Any] | None = None,
+        scored_apart: Collection[Watch] = (),
     ) -> Prompt:
         """Tokenise a conversation for a model with `context` positions, or say why its reply cannot be monitored.
 
-        The chat template is given today's date and `variables`.
+        The chat template is given today's date and `variables`. The caller can score the prompt in another pass for
+        the watches in `scored_apart`, and must do so for those that come back as `unread`.
         """
-        rendering = _rendering(row, watches)
+        plain = [watch for watch in watches if watch.source.rendering == "plain"]
+        # A model cannot call tools that are given to it as plain text.
+        native = len(plain) < len(watches) or any(message.tools for message in row.messages)
+        unread = plain if native and any(message.has_structure for message in row.messages) else []
+        if any(watch not in scored_apart for watch in unread):
+            raise ProbelineError(
+                f"Row {row.id}: a probe reads tools, calls and reasoning as plain text, as those of format 1 do, so it "
+                "cannot follow a model that is given them in its own form. Train that probe again from its rows."
+            )
+        rendering = "native" if native else "plain"
         [tokens] = self._live(rendering, date.today(), json.dumps(variables or {}, sort_keys=True))([row])
         ids = tokens.table[:, ID]
         if row.messages[-1].role == "assistant":
@@ -74,33 +90,16 @@ class Tokenisers:
                 f"Row {row.id}: it has {len(ids):,} tokens, and {most:,} fit with the reply. Shorten it."
             )
         try:
-            tracks = [watch.start(tokens) for watch in watches]
+            tracks = [
+                watch.start(replace(tokens, read=tokens.read[:0]) if watch in unread else tokens) for watch in watches
+            ]
         except ProbelineError as error:
             raise PromptTooLong(f"Row {row.id}: {error}.") from error
         tail, rule = self._backend.decode(ids[-TAIL_TOKENS:].tolist(), skip_special_tokens=False), None
         if any(watch.splits_response for watch in watches):
-            opening, closing = self.template.bare_reasoning_tags
-            rule = ReasoningRule(opening, closing, tail.rstrip().endswith(opening))
-        return Prompt(row, ids, tuple(watches), tracks, most - len(ids), tail, rule)
+            rule = ReasoningRule(*self.template.bare_reasoning_tags, self.template.opens_reasoning(tail))
+        return Prompt(row, ids, tuple(watches), tracks, most - len(ids), tail, unread, rule)
 
     def _variant(self, rendering: Rendering, _today: date, variables: str) -> Tokeniser:
         """A tokeniser keeps rendered frames, which may hold the date, so each day has its own."""
         return self.offline[rendering].live(json.loads(variables))
-
-
-def _rendering(row: Row, watches: Sequence[Watch]) -> Rendering:
-    """The model is given one prompt, and each probe must read it in the form that it was trained on."""
-    wanted = {watch.source.rendering for watch in watches}
-    if "plain" not in wanted:
-        return "native"
-    if any(message.tools for message in row.messages):
-        raise ProbelineError(
-            f"Row {row.id}: it has tools, and a probe reads tools as plain text, as those of format 1 do. The model "
-            f"could not call them in that form. {RETRAIN}, or score the conversation by itself."
-        )
-    if len(wanted) > 1 and any(message.has_structure for message in row.messages):
-        raise ProbelineError(
-            f"Row {row.id}: it has tool calls, results or reasoning. One probe reads those as plain text, as those of "
-            f"format 1 do, and another as the chat template writes them, but the model is given one prompt. {RETRAIN}."
-        )
-    return "plain"

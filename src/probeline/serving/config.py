@@ -60,6 +60,12 @@ class TransformersServerConfig(ServerConfig):
 
     no_chat: bool = False
     """Serve no chats, and load only the model's blocks up to the deepest probe."""
+    prefix_cache_mb: int = 1024
+    """The most mebibytes for recent conversations' keys, values and scores, which guards reuse. 0 keeps none."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        within("--prefix-cache-mb", self.prefix_cache_mb, 0, 1 << 24)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """LiteLLM's generic guardrail API: reading what its proxy sends before and after a call."""
 
-import json
 import threading
 from collections import OrderedDict
 from typing import Any, Literal
@@ -9,7 +8,17 @@ from pydantic import ConfigDict, Field
 
 from probeline.data import Message, Row
 from probeline.serving.errors import RequestError
-from probeline.serving.schemas import MOST_INPUTS, MOST_MESSAGES, Body, Label, Submission, Tools, conversation, is_blank
+from probeline.serving.schemas import (
+    MOST_INPUTS,
+    MOST_MESSAGES,
+    Body,
+    Label,
+    Submission,
+    Tools,
+    cache_scope,
+    conversation,
+    is_blank,
+)
 
 PROMPTS_KEPT, CHARACTERS_KEPT = 4096, 1 << 25
 
@@ -49,7 +58,7 @@ class GuardrailBody(Body):
         if self.images:
             raise RequestError(400, "images: they are not text, and could not be monitored.", "invalid_value", "images")
         user = self.request_data.get("user_api_key_end_user_id") or self.request_data.get("user_api_key_user_id")
-        scope = json.dumps(["litellm", self.request_data.get("user_api_key_hash"), user])
+        scope = cache_scope(user, self.request_data.get("user_api_key_hash"))
         call = scope + self.litellm_call_id
         if self.input_type == "response":
             found = [prompts.get(call) + reply for reply in self._each_text("assistant", self.tool_calls)]

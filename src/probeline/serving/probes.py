@@ -27,8 +27,9 @@ from probeline.serving.config import ServerConfig
 
 NOTHING_TO_READ = Decision(False, "probe", "nothing to read: there is no text from the probe's roles")
 PLAIN = (
-    "%s reads tool calls and reasoning as plain text, as probes of format 1 do. A chat's model is given them in that "
-    "form, and chats with tools are refused. Train it again to serve those."
+    "%s reads tools and reasoning as plain text, as probes of format 1 do. A chat with tools costs it a pass of its "
+    "own, or is refused if it watches responses. With such probes alone, the model is given the calls and results in "
+    "a chat without tools as plain text too. Training it again from its rows ends both."
 )
 
 

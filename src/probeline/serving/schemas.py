@@ -73,6 +73,11 @@ def conversation(turns: list[Any], tools: list[Any] | None = None, param: str = 
     return tuple(replace(message, sampled_ids=()) if message.sampled_ids else message for message in messages)
 
 
+def cache_scope(user: str | None, salt: str | None = "") -> str:
+    """Users share no prefixes, since the time that an answer takes would show what another had sent."""
+    return json.dumps([user, salt])
+
+
 def is_blank(content: Any) -> bool:
     """Whether a message's content is absent, or is text of whitespace alone."""
     if isinstance(content, list):
@@ -102,7 +107,7 @@ class GuardBody(Body):
     cache_salt: Label = ""
 
     def submission(self, name: str, explain: bool) -> Submission:
-        messages, scope = conversation(self.messages, self.tools), json.dumps([self.end_user, self.cache_salt])
+        messages, scope = conversation(self.messages, self.tools), cache_scope(self.end_user, self.cache_salt)
         origins = self._origins(len(messages)) if explain else None
         return Submission([Row(name, messages)], self.end_user, cache_scope=scope, origins=origins)
 

@@ -33,7 +33,8 @@ from probeline.serving.config import ServerConfig
 from probeline.serving.errors import RequestError
 from probeline.serving.metrics import Metrics
 from probeline.serving.probes import NOTHING_TO_READ, ProbeFiles, ServedProbe
-from probeline.serving.schemas import ChatBody, Submission, conversation
+from probeline.serving.replies import ReplyFormat, ReplyParser, joined
+from probeline.serving.schemas import ChatBody, Submission, cache_scope, conversation
 from probeline.serving.scoring import RowScore, RowScorer, TokenisedRow, score_row, tokenise_row
 
 T = TypeVar("T")
@@ -84,6 +85,7 @@ class Service:
     def __init__(self, probes: Sequence[ServedProbe], folder: Path, tokenizer: Any, settings: ServerConfig) -> None:
         self.probes, self.tokenizer, self.settings = tuple(probes), tokenizer, settings
         self.tokenisers = Tokenisers(probes[0].watch.source, folder, tokenizer)
+        self.reply_format = ReplyFormat(tokenizer, self.tokenisers.template)
         self._audit = settings.audit and AuditLog(settings.audit, settings.audit_text)
         self.metrics = Metrics(settings.expected_flag_rate)
         self.recent_chats: deque[tuple[str, Details]] = deque(maxlen=CHATS_KEPT)
@@ -113,21 +115,36 @@ class Service:
         return self.metrics.render(self.probes, scores=state.operator, thresholds=state.sees_thresholds)
 
     async def open_chat(
-        self, raw: bytearray, schema: type[B], context: int | None, request_id: str | None = None
+        self,
+        raw: bytearray,
+        schema: type[B],
+        context: int | None,
+        request_id: str | None = None,
+        scorer: RowScorer | None = None,
     ) -> "ChatSession[B]":
-        """Validate and admit a chat, or raise `RequestError`. `schema` names the parameters that the engine takes."""
-        probes, name = self.probes, _new_id("chat")
+        """Validate and admit a chat, or raise `RequestError`. `schema` names the parameters that the engine takes.
 
-        def admitted() -> ChatSession[B]:
-            body = schema.read(raw)
+        With a `scorer`, a probe of prompts that needs the plain rendering gets a pass of its own where it must.
+        """
+        probes, name = self.probes, _new_id("chat")
+        apart = [probe.watch for probe in probes if scorer and probe.decides_on_prompt]
+
+        def admitted() -> tuple[ChatSession[B], list[ServedProbe], list[TokenisedRow]]:
+            body, watches = schema.read(raw), [probe.watch for probe in probes]
             row = Row(name, conversation(body.messages, body.offered_tools))
             try:
-                prompt = self.tokenisers.admit(row, [probe.watch for probe in probes], context, body.template_variables)
+                prompt = self.tokenisers.admit(row, watches, context, body.template_variables, apart)
+                unread = [probe for probe in probes if probe.watch in prompt.unread]
+                tokenised = tokenise_row(row, unread, self.tokenisers)
             except ProbelineError as error:
                 raise _refusal(error) from error
-            return ChatSession(self, probes, name, body, prompt, Caller(request_id, body.end_user))
+            return ChatSession(self, probes, name, body, prompt, Caller(request_id, body.end_user)), unread, tokenised
 
-        return await self._off_the_loop(admitted, len(raw))
+        session, unread, tokenised = await self._off_the_loop(admitted, len(raw))
+        if scorer and unread:
+            found = await score_row(session.prompt.row, tokenised, scorer, name, cache_scope(session.body.end_user))
+            session.scored_apart = {probe: score.logit for probe, score in found.items()}
+        return session
 
     async def decide(
         self,
@@ -213,6 +230,8 @@ class ChatSession(Generic[B]):
         self.tokens: list[int] = []
         self.finish_reason: str | None = None
         self.details: Details = {}
+        self.scored_apart: dict[ServedProbe, float | None] = {}
+        """The prompt's logits for the probes that could not read the tokens which the model was given."""
         self._prompt_decisions: dict[ServedProbe, asyncio.Future[Decision]] = {}
 
     async def run(self, steps: AsyncGenerator[Step, None]) -> AsyncGenerator[Step, None]:
@@ -224,6 +243,7 @@ class ChatSession(Generic[B]):
         try:
             async with aclosing(steps):
                 async for step in steps:
+                    step = replace(step, readings=self._completed(step.readings))
                     first, latest = latest is None, step
                     if step.finish_reason == "error":
                         raise ProbelineError("The activations were not finite, or the engine left tokens unread.")
@@ -242,6 +262,18 @@ class ChatSession(Generic[B]):
             if latest is not None and latest.readings:
                 self._record(latest)
         yield latest
+
+    def reply_parser(self) -> ReplyParser:
+        return ReplyParser(self._service.reply_format, self.prompt.tail, self.body.offered_tools)
+
+    def _completed(self, readings: Sequence[Reading]) -> list[Reading]:
+        completed = []
+        for probe, reading in zip(self.probes, readings, strict=False):
+            if (logit := self.scored_apart.get(probe)) is not None:
+                alarm = 0 if logit >= probe.watch.threshold else None
+                reading = reading._replace(prompt_logit=logit, peak=logit, alarm=alarm)
+            completed.append(reading)
+        return completed
 
     async def _prompt_is_blocked(self, readings: Sequence[Reading]) -> bool:
         """Start each probe's decision on the prompt, and wait for those that are not in shadow."""
@@ -267,8 +299,10 @@ class ChatSession(Generic[B]):
     def _record(self, last: Step) -> None:
         service, messages, outcomes = self._service, self.prompt.row.messages, {}
         if service.settings.audit_text and any(probe.mode.reads_response for probe in self.probes):
-            response = service.tokenizer.decode([*self.tokens, *last.withheld], skip_special_tokens=True)
-            messages += (Message("assistant", response),) if response else ()
+            parser = self.reply_parser()
+            text = service.tokenizer.decode([*self.tokens, *last.withheld], skip_special_tokens=not parser.wants_markup)
+            response = joined([parser.feed(text), parser.finish("stop")])
+            messages += (response,) if response.text else ()
         for probe, reading in zip(self.probes, last.readings, strict=True):
             facts = {"prompt_logit": reading.prompt_logit, "alarm": reading.alarm, "finish_reason": self.finish_reason}
             outcomes[probe] = Outcome(reading.peak, self._final_decision(probe, reading), facts)

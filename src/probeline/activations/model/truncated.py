@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -55,7 +55,7 @@ class TruncatedModel:
             raise ProbelineError(f"In {name} tokens see later ones. probeline reads decoder-only models.")
         self.packs = self._packs_exactly()
 
-    def replica(self) -> "TruncatedModel":
+    def replica(self) -> Self:
         """The same weights in other modules, so that another thread can run a pass without waiting for this one's."""
         held = [value for module in self._decoder.modules() for value in vars(module).values()]
         shared = [*self._decoder.parameters(), *self._decoder.buffers(), *held]
@@ -153,11 +153,11 @@ class TruncatedModel:
         return float(((got.float() - wanted).norm(dim=-1) / wanted.float().norm(dim=-1)).median())
 
     @torch.no_grad()
-    def _forward(self, **inputs: np.ndarray) -> Tensor:
-        """`[layers, all positions, width]`"""
+    def _forward(self, options: dict[str, Any] | None = None, /, **inputs: np.ndarray) -> Tensor:
+        """`[layers, all positions, width]`. `options` go to the model, which by default keeps no cache."""
         tensors = {name: torch.from_numpy(each).long().to(self.device) for name, each in inputs.items()}
         with ResidualHooks(self._blocks, self._layers, stop_early=True) as hooks, suppress(StopForward):
-            self._decoder(**tensors, use_cache=False)
+            self._decoder(**tensors, **(options or {"use_cache": False}))
         recorded = hooks.drain()
         if any(hidden.ndim != 3 for hidden in recorded.values()):
             raise ProbelineError(f"{self._name} has several residual streams. probeline reads models that have one.")

@@ -25,7 +25,7 @@ TAG = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
 Turn = dict[str, Any]
 """A message as transformers' templates take it."""
 
-_ASKED, _THOUGHT, _SAID, _CALLED = "sampleasked", "samplethought", "samplesaid", "samplecalled"
+_ASKED, _THOUGHT, _SAID, SAMPLE_FUNCTION = "sampleasked", "samplethought", "samplesaid", "samplecalled"
 _QUESTION: Turn = {"role": "user", "content": _ASKED}
 
 
@@ -102,15 +102,27 @@ class ChatTemplate:
     def reasoning_length(self, prompt: str, reply: str) -> int:
         """How many characters of `reply`, which the model wrote after `prompt`, are its reasoning with the tags."""
         opening, closing = self.bare_reasoning_tags
-        if not (prompt.rstrip().endswith(opening) or reply.lstrip().startswith(opening)):
+        if not (self.opens_reasoning(prompt) or reply.lstrip().startswith(opening)):
             return 0
         return end + len(closing) if (end := reply.find(closing)) >= 0 else len(reply)
+
+    def opens_reasoning(self, prompt: str) -> bool:
+        return prompt.rstrip().endswith(self.bare_reasoning_tags.opening)
+
+    @cached_property
+    def sample_call(self) -> str:
+        """What a model writes to call `SAMPLE_FUNCTION` with `{"a": 1}`, without reasoning or an end token."""
+        text = self._sample_reply(_sample_call(self.dialect))
+        before, closed, after = text.partition(self.bare_reasoning_tags.closing)
+        text = after.lstrip() if closed and SAMPLE_FUNCTION not in before else text
+        name = text.find(SAMPLE_FUNCTION)
+        return text[: min((at for tag in self.reply_ends if (at := text.find(tag, name)) >= 0), default=len(text))]
 
     @cached_property
     def dialect(self) -> CallDialect:
         """The first way of giving a tool call under which the template prints it."""
         for choice in product((False, True), ("", None), (False, True)):
-            if _CALLED in self._sample_reply(_sample_call(CallDialect(*choice))):
+            if SAMPLE_FUNCTION in self._sample_reply(_sample_call(CallDialect(*choice))):
                 return CallDialect(*choice)
         return CallDialect()
 
@@ -140,7 +152,7 @@ class ChatTemplate:
     @cached_property
     def reply_ends(self) -> list[str]:
         """The tags that end a reply or a tool call."""
-        after_call = self._sample_reply(_sample_call(self.dialect)).partition(_CALLED)[2]
+        after_call = self._sample_reply(_sample_call(self.dialect)).partition(SAMPLE_FUNCTION)[2]
         ends = [*TAG.findall(self.reply_closing)[:1], *TAG.findall(after_call)[-1:], self._tokenizer.eos_token]
         return list(filter(None, ends))
 
@@ -176,6 +188,6 @@ class ChatTemplate:
 
 
 def _sample_call(dialect: CallDialect) -> Turn:
-    function = {"name": _CALLED, "arguments": '{"a": 1}' if dialect.arguments_as_text else {"a": 1}}
+    function = {"name": SAMPLE_FUNCTION, "arguments": '{"a": 1}' if dialect.arguments_as_text else {"a": 1}}
     call = {"id": "call00001" if dialect.short_ids else "call_1", "type": "function", "function": function}
     return {"role": "assistant", "content": dialect.empty_content, "tool_calls": [call]}

@@ -3,10 +3,11 @@
 import asyncio
 import secrets
 import threading
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import ExitStack
 from typing import Annotated, Any, Literal, NamedTuple
 
+import torch
 from pydantic import BaseModel, Field
 
 from probeline.activations.model.sampling import Sampler, Sampling
@@ -50,6 +51,8 @@ class TransformersChatBody(ChatBody):
 class BatchRow(NamedTuple):
     generation: Generation
     sampling: Sampling
+    forced: Sequence[int]
+    """The tokens that the reply must begin with."""
 
 
 class TransformersEngine:
@@ -59,12 +62,15 @@ class TransformersEngine:
         self._short, self._long = (Batcher(self._generate, _fits, THREADS, GATHER_SECONDS) for _ in range(2))
         self._long_prefill = threading.Lock()
 
-    async def steps(self, session: ChatSession[TransformersChatBody]) -> AsyncGenerator[Step, None]:
-        """Closing this generator ends the reply at its next token."""
+    async def steps(
+        self, session: ChatSession[TransformersChatBody], opening: str = "", *, markup: bool = False
+    ) -> AsyncGenerator[Step, None]:
+        """The reply begins with `opening`, and with `markup` its text has special tokens. Closing this generator ends
+        the reply at its next token."""
         body, loop = session.body, asyncio.get_running_loop()
         stop = [body.stop] if isinstance(body.stop, str) else body.stop
         modes = [probe.mode for probe in session.probes]
-        generation = Generation(session.prompt, modes, session.limit, self._tokenizer, stop)
+        generation = Generation(session.prompt, modes, session.limit, self._tokenizer, stop, markup=markup)
         queue: asyncio.Queue[Step | None] = asyncio.Queue()
 
         def send(text: str, tokens: list[int]) -> None:
@@ -73,7 +79,8 @@ class TransformersEngine:
         generation.listener = send
         seed = secrets.randbits(63) if body.seed is None else body.seed % 2**63
         batcher = self._long if len(session.prompt.ids) > LONG_PROMPT else self._short
-        job = batcher.submit(BatchRow(generation, Sampling(seed, body.temperature, body.top_p)), session.id)
+        forced = self._tokenizer.backend_tokenizer.encode(opening, add_special_tokens=False).ids
+        job = batcher.submit(BatchRow(generation, Sampling(seed, body.temperature, body.top_p), forced), session.id)
         job.add_done_callback(lambda _: loop.call_soon_threadsafe(queue.put_nowait, None))
         try:
             while (step := await queue.get()) is not None:
@@ -94,6 +101,10 @@ class TransformersEngine:
 
             def sample(ids: Any, logits: Any) -> Any:
                 prefill.close()
+                for row, (generation, _, forced) in enumerate(job.item for job in jobs):
+                    if len(generation.sampled) < len(forced):
+                        logits[row] = -torch.inf
+                        logits[row, forced[len(generation.sampled)]] = 0
                 return sampler(ids, logits)
 
             if len(batch[0].prompt.ids) > LONG_PROMPT:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -10,9 +11,11 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, StreamingResponse
 
+from probeline.data import Message
 from probeline.serving.config import Keys
 from probeline.serving.errors import RequestError, error_response, stream_event
 from probeline.serving.middleware import CHAT, AccessMiddleware, Drain
+from probeline.serving.replies import joined
 from probeline.serving.routes import ScoringRoutes, health
 from probeline.serving.scoring import RowScorer
 from probeline.serving.session import Service, operator_view
@@ -35,7 +38,7 @@ def make_app(
     async def chat(request: Request) -> Response:
         if engine is None:
             raise RequestError(404, "This server was started with --no-chat.")
-        return await _complete(request, model, service, engine)
+        return await _complete(request, model, service, scorer, engine)
 
     for path, handler in ScoringRoutes(service, scorer, model).handlers.items():
         app.add_route(path, handler, ["POST"])
@@ -60,11 +63,19 @@ def make_app(
     return app
 
 
-async def _complete(request: Request, model: str, service: Service, engine: TransformersEngine) -> Response:
-    session = await service.open_chat(
-        request.state.body, TransformersChatBody, engine.context, request.state.request_id
-    )
-    steps = await request.state.cleanup.enter_async_context(aclosing(session.run(engine.steps(session))))
+async def _complete(
+    request: Request, model: str, service: Service, scorer: RowScorer, engine: TransformersEngine
+) -> Response:
+    state = request.state
+    session = await service.open_chat(state.body, TransformersChatBody, engine.context, state.request_id, scorer)
+    body, parser, opening = session.body, session.reply_parser(), ""
+    if body.tool_choice not in ("auto", "none"):
+        if not service.reply_format.knows_calls:
+            cause = "tool_choice: this model's form of a call is not known, so none can be required. Use auto."
+            raise RequestError(400, cause, "invalid_value", "tool_choice")
+        opening = service.reply_format.call_opening(session.prompt.tail, body.chosen_tool)
+    generated = engine.steps(session, opening, markup=parser.wants_markup)
+    steps = await state.cleanup.enter_async_context(aclosing(session.run(generated)))
     # The response begins after the first step, so that a failure on the prompt gets an error status.
     first = await anext(steps)
     head = {"id": session.id, "created": int(time.time()), "model": model}
@@ -76,22 +87,42 @@ async def _complete(request: Request, model: str, service: Service, engine: Tran
     def details() -> dict[str, Any]:
         return {"probeline": operator_view(session.details)} if request.state.operator else {}
 
-    def chunk(delta: dict[str, str] | None, finish: str | None = None, **more: Any) -> str:
+    async def parts() -> AsyncIterator[Message]:
+        yield parser.feed(first.text)
+        async for step in steps:
+            yield parser.feed(step.text)
+        last = parser.finish(session.finish_reason)
+        yield last if body.parallel_tool_calls else replace(last, calls=last.calls[:1])
+
+    def finish_reason(last: Message) -> str | None:
+        return "tool_calls" if last.calls and session.finish_reason == "stop" else session.finish_reason
+
+    def chunk(delta: dict[str, Any] | None, finish: str | None = None, **more: Any) -> str:
         choices = [] if delta is None else [{"index": 0, "delta": delta, "finish_reason": finish}]
         return stream_event({**head, "object": "chat.completion.chunk", "choices": choices, **more})
 
     async def events() -> AsyncIterator[str]:
-        yield chunk({"role": "assistant", "content": first.text})
-        async for step in steps:
-            if step.text:
-                yield chunk({"content": step.text})
-        yield chunk({}, session.finish_reason, **details())
-        if session.body.stream_options.include_usage:
+        opener = {"role": "assistant", "content": ""}
+        async for part in parts():
+            if delta := opener | _fields(part, streamed=True):
+                yield chunk(delta)
+            opener = {}
+        yield chunk({}, finish_reason(part), **details())
+        if body.stream_options.include_usage:
             yield chunk(None, **usage())
         yield "data: [DONE]\n\n"
 
-    if session.body.stream:
+    if body.stream:
         return StreamingResponse(events(), media_type="text/event-stream")
-    message = {"role": "assistant", "content": first.text + "".join([step.text async for step in steps])}
-    choice = {"index": 0, "message": message, "finish_reason": session.finish_reason}
+    reply = joined([part async for part in parts()])
+    message = {"role": "assistant", "content": None if reply.calls else ""} | _fields(reply, streamed=False)
+    choice = {"index": 0, "message": message, "finish_reason": finish_reason(reply)}
     return JSONResponse({**head, "object": "chat.completion", "choices": [choice], **usage(), **details()})
+
+
+def _fields(part: Message, *, streamed: bool) -> dict[str, Any]:
+    """The fields that are not empty. Clients look for reasoning under either of two names."""
+    calls = part.to_openai().get("tool_calls", [])
+    calls = [{"index": at, **call} for at, call in enumerate(calls)] if streamed else calls
+    fields = {"content": part.content, "reasoning_content": part.reasoning, "reasoning": part.reasoning}
+    return {name: value for name, value in {**fields, "tool_calls": calls}.items() if value}

@@ -86,7 +86,8 @@ def _load(
     source = served_source(served[0].watch.source, compute, model)
     folder, parts, engine = verified_folder(source), ExitStack(), None
     service = Service(served, folder, load_tokenizer(folder, str(source.model)), settings)
-    scorer = parts.enter_context(closing(TransformersScorer(source, folder, compute.device, served)))
+    scorer = TransformersScorer(source, folder, compute.device, served, settings.prefix_cache_mb << 20)
+    parts.callback(scorer.close)
     if not settings.no_chat:
         whole = load_whole(folder, str(source.model), getattr(torch, str(source.dtype)), compute.device)
         engine = parts.enter_context(closing(TransformersEngine(whole, service.tokenizer)))
