@@ -16,7 +16,8 @@ def test_it_shows_and_exports_each_source(browser, tmp_path, classes, plots):
     write_report(result, path := tmp_path / "report.html")
     page = browser.new_page(offline=True)
     page.goto(path.as_uri())
-    assert "flags 0.0% of negatives" in page.inner_text("h1")
+    misses = "misses 0.0% of positives and " if result.mean.misses else ""
+    assert page.inner_text("h1").endswith(f"the probe {misses}flags 0.0% of negatives")
     assert page.locator("#sources tbody th").all_inner_texts() == [*result.sources, "mean of sources"]
     assert (page.locator("svg").count(), page.locator("script, img").count()) == (plots, 0)
     assert download(page, "leave-one-out.json") == result.to_dict()

@@ -145,7 +145,7 @@ class SearchOptions(TypedDict, total=False):
     objective: Literal["weighted", "max-of-rates"]
     weights: ErrorWeights | Mapping[str, float]
     seed: int
-    seeds: int
+    seeds: int | None
     long_tokens: int
 
 

@@ -29,7 +29,7 @@ def search(data: Data, output: files.PathLike, labels: LabelValues = None, **opt
             `ComputeConfig` and `Columns`.
 
     Returns:
-        The result. Its `path` is the best probe.
+        The result. Its `path` is the best probe, which is the default unless a candidate beats it beyond noise.
 
     Example:
         >>> print(probeline.search("store", "search", trials=1, seeds=1, long_tokens=64).path)

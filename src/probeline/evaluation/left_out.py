@@ -36,14 +36,19 @@ class SourceFold:
     """How many rows of other sources were removed, because they share a text, group or conversation with it."""
 
 
+def source_names(rows: Sequence[Row]) -> list[str]:
+    """The rows' sources, or none if the data names none: a row without a dataset has its kind in that place."""
+    return [] if all(row.dataset == row.kind for row in rows) else sorted({str(row.dataset) for row in rows})
+
+
 def source_folds(rows: Sequence[Row], roles: Sequence[str] | None) -> tuple[list[SourceFold], dict[str, str]]:
     """A fold for each source, and for each source without which no probe can be trained, the reason."""
-    names = sorted({str(row.dataset) for row in rows})
-    remedy = "Name each row's source in a dataset column, or choose another column with --dataset-column."
-    # A row without a dataset has its kind in that place.
-    if len(names) < 2 or all(row.dataset == row.kind for row in rows):
-        has = f"only {some(names)}" if len(names) < 2 else "no named source"
-        raise ProbelineError(f"Leaving a source out needs two or more sources, and the data has {has}. {remedy}")
+    if len(names := source_names(rows)) < 2:
+        has = f"only {some(names)}" if names else "no named source"
+        raise ProbelineError(
+            f"Leaving a source out needs two or more sources, and the data has {has}. "
+            "Name each row's source in a dataset column, or choose another column with --dataset-column."
+        )
     if len(names) > MOST_SOURCES:
         raise ProbelineError(
             f"Each source needs a training of its own, and the data has {len(names):,}, where the most is "

@@ -17,7 +17,8 @@ def write_leaderboard(trials: Sequence[Trial], folder: Path) -> None:
     rates = list(dict.fromkeys(name for each in trials for name in each.rates))
     page = io.StringIO()
     table = csv.writer(page)
-    table.writerow(["rank", "trial", "fitness", "held_out", *rates, "parameters", "seconds", "failure", "candidate"])
+    errors = [name + "_at_most" * trials[0].upper_bound for name in ("fitness", "held_out")]
+    table.writerow(["rank", "trial", *errors, *rates, "parameters", "seconds", "failure", "candidate"])
     # No cell holds text that a user or an LLM wrote, so none can be a formula.
     for rank, each in enumerate(ranked(trials), 1):
         measured = [each.fitness, each.held_out, *map(each.rates.get, rates), each.parameters, each.seconds]
@@ -33,7 +34,9 @@ def _best_so_far(trials: Sequence[Trial]) -> list[Trial]:
 
 def _progress_plot(trials: Sequence[Trial]) -> Figure:
     figure = Figure((FULL, 4.2))
-    axes = figure.add_axes((0.08, 0.13, 0.9, 0.76), xlabel="trial", ylabel="error")
+    axes = figure.add_axes(
+        (0.08, 0.13, 0.9, 0.76), xlabel="trial", ylabel="error" + ", at most" * trials[0].upper_bound
+    )
     numbers, best = [each.number for each in trials], _best_so_far(trials)
     worked = [each for each in trials if not each.failure]
     axes.plot([each.number for each in worked], [each.fitness for each in worked], ".", color=GREY, label="a trial")

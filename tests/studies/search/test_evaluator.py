@@ -20,7 +20,7 @@ from probeline.studies.search.process import JobResult, Runner
 from probeline.studies.search.sandbox import sandbox_copy
 from probeline.studies.search.trials import Candidate, Trial, TrialFailed
 from probeline.training.config import TrainConfig
-from probeline.training.recipes import recipe_for
+from probeline.training.recipes import RECIPES, recipe_for
 
 SETTINGS = SearchConfig(long_tokens=128, seeds=2)
 TRANSFORM, READOUT = "return self.second(self.first(x), self.heads)", "return pooled.sum(-1)"
@@ -109,24 +109,23 @@ def test_a_copy_holds_the_activations_and_nothing_else(fitted, tmp_path):
     assert not copy.tokens(0).any()
 
 
-def test_threshold_fitness_and_check_each_have_their_own_rows(fitted, tmp_path):
+def test_fitness_and_the_held_out_error_each_have_their_own_rows(fitted, tmp_path, monkeypatch):
     evaluator = Evaluator(fitted, SETTINGS, TrialLimits(), tmp_path)
-    right = np.array([[2.0 * row.label - 1] * 2 for row in evaluator._scored.rows])
+    (fitness,), (held_out,) = evaluator.fitness, evaluator.held_out
 
-    def errors(part, change, seeds=slice(None)):
-        logits = right.copy()
-        logits[evaluator._places[part], seeds] += change
-        trial = evaluator._measure(Candidate(number=0), JobResult(logits.tolist()), 0)
-        return trial.fitness, trial.held_out
+    def trial(flagged=(), change=lambda margins: margins):
+        def run(_, job):
+            (store,) = job.scored
+            assert not {row.key for row in job.labelled.rows} & {row.key for row in store.rows}
+            return JobResult(change([1.0 if row.label or row in flagged else -1.0 for row in store.rows])), 0
 
-    assert errors(0, 0) == (0, 0)
-    assert errors(0, 5) == pytest.approx((5 / 55, 5 / 55))
-    assert errors(1, 5) == pytest.approx((50 / 55, 0))
-    assert errors(2, 5) == pytest.approx((0, 50 / 55))
-    assert errors(1, 5, 0) == pytest.approx((25 / 55, 0))
-    for logits in (right[1:], right * np.nan, np.tile(right, 2)):
-        with pytest.raises(TrialFailed):
-            evaluator._measure(Candidate(number=0), JobResult(logits.tolist()), 0)
+        monkeypatch.setattr(Runner, "__call__", run)
+        return next(evaluator([Candidate(number=0)]))
+
+    for flagged, errors in [((), (0, 0)), (fitness.rows, (50 / 55, 0)), (held_out.rows, (0, 50 / 55))]:
+        assert (trial(flagged).fitness, trial(flagged).held_out) == pytest.approx(errors)
+    assert trial(change=lambda margins: margins[1:]).failure == "does not conform"
+    assert trial(change=lambda margins: [np.nan] * len(margins)).failure == "not finite"
 
 
 def test_a_full_fit_under_max_of_rates_without_test_rows(fitted, tmp_path, monkeypatch):
@@ -148,6 +147,17 @@ def test_optuna_learns_from_the_journal_and_repeats_itself():
         history += [Trial(each, each.recipe_options.get("dropout", 1)) for each in drawn]
     assert all(recipe_for(TrainConfig(recipe_options=each.candidate.recipe_options)) for each in history)
     assert np.median([each.fitness for each in history[24:]]) < np.median([each.fitness for each in history[:16]]) / 2
+
+
+def test_the_first_candidates_are_near_whatever_the_default_is(monkeypatch):
+    monkeypatch.setitem(RECIPES, TrainConfig().recipe, changed := replace(recipe_for(TrainConfig()), dropout=0.123))
+    assert space.default_choices()["dropout"] == 0.123
+    history = [Trial(each, 0.5) for each in space.starting_points()]
+    drawn = space.propose(range(2, 18), history, 0)
+    assert all(len(each.arch_options) + len(each.recipe_options) <= 2 for each in drawn)
+    assert 10 <= sum(each.arch == TrainConfig().arch for each in drawn) < len(set(map(str, drawn))) == 16
+    kept = next(each for each in drawn if "dropout" not in each.recipe_options)
+    assert recipe_for(TrainConfig(recipe_options=kept.recipe_options)).dropout == changed.dropout
 
 
 def test_an_evolved_runner_up_is_fitted_after_an_evolved_winner_fails(fitted, tmp_path, monkeypatch):

@@ -51,8 +51,10 @@ def test_optuna_from_the_command_line_and_after_a_kill(tiny_store, tmp_path, cap
     result = json.loads(capsys.readouterr().out)
     board = list(csv.DictReader((tmp_path / "leaderboard.csv").read_text().splitlines()))
     assert [line["failure"] for line in board] == [""] * 4
-    assert int(board[0]["trial"]) == result["best"]
-    assert float(board[0]["fitness"]) == min(float(line["fitness"]) for line in board) < 0.05
+    assert int(board[0]["trial"]) == result["confirmation"]["challenger"]["number"]
+    assert float(board[0]["error on shifts"]) > 0 and "error on left-out sources" not in board[0]
+    assert float(board[0]["fitness"]) == min(float(line["fitness"]) for line in board)
+    assert min(float(line["error on known sources"]) for line in board) < 0.05
     assert (tmp_path / "progress.png").read_bytes().startswith(b"\x89PNG")
     measured = probeline.evaluate(tmp_path / "best.probe", tiny_store).chosen.weighted_error
     assert result["test"][0]["error"] == pytest.approx(measured)
@@ -105,7 +107,7 @@ def run_code(bubblewrap, fitted, tmp_path):
     store = sandbox_copy(fitted.select(fitted.rows[:2]), tmp_path / "copy", labels=False)
 
     def run(code, **limits):
-        job = TrialJob(Candidate(number=0, text=code), TrainConfig(), store, store, "cpu", None, 1)
+        job = TrialJob(Candidate(number=0, text=code), TrainConfig(), store, [store], "cpu", None, 1)
         return Runner(TrialLimits(**limits))(job)[0]
 
     return run

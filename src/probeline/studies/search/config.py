@@ -19,8 +19,8 @@ class SearchConfig:
     weights: ErrorWeights = ErrorWeights()  # noqa: RUF009
     seed: int = 0
     """It divides the rows, starts the networks and drives the proposals."""
-    seeds: int = 3
-    """How many initialisations a candidate's fitness is averaged over."""
+    seeds: int | None = None
+    """How many initialisations a candidate's probe has in its trial. Default: the recipe's."""
     long_tokens: int = 2048
     """The length of the long rows that are made where there are none. A row of half this counts as long."""
 
@@ -36,7 +36,7 @@ class TrialLimits:
     """What one candidate may cost. One that breaks a limit gets the worst score."""
 
     time_limit: float = 300
-    """Seconds to train, check and score a candidate."""
+    """Seconds to train, check and score one of a candidate's probes."""
     memory_limit: float = 8
     """Gigabytes of memory for a candidate."""
     max_parameters: int | None = None

@@ -7,13 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from probeline._util import files
-from probeline._util.errors import ProbelineError
 from probeline._util.options import parse_record
 from probeline._util.progress import log
 from probeline.activations.store.store import Store
 from probeline.architectures import evolved
 from probeline.data import seen_hashes
-from probeline.metrics import ErrorWeights
 from probeline.probe.record import ProbeRecord
 from probeline.studies.search.evaluator import Evaluator
 from probeline.studies.search.jobs import FinalFitJob
@@ -21,24 +19,22 @@ from probeline.studies.search.objective import Objective
 from probeline.studies.search.process import JobResult
 from probeline.studies.search.results import TestResult, compare_on_test
 from probeline.studies.search.sandbox import in_hash_order, sandbox_copy
-from probeline.studies.search.trials import Candidate, TrialFailed
-from probeline.training.config import TrainConfig
+from probeline.studies.search.trials import Candidate, TrialFailed, starting_point_failed
 
 
 def finish(candidates: Sequence[Candidate], evaluator: Evaluator, test: Store, path: Path) -> list[TestResult]:
     """Write the first candidate's probe to `path`, or raise `TrialFailed` if its full fit fails."""
     log.info("Fitting the winner and the starting points in full.")
     store, settings = evaluator.store, evaluator.settings
-    test = test.select(in_hash_order(test.rows)[0])
-    training = TrainConfig(seed=settings.seed, weights=None if settings.weights == ErrorWeights() else settings.weights)
+    test = test.select(in_hash_order(test.rows))
     seen = seen_hashes(store.rows)
     jobs = []
     for candidate in {each.number: each for each in candidates[: None if len(test) else 1]}.values():
-        job = FinalFitJob(candidate, training, store, test, evaluator.device, settings, seen)
+        job = FinalFitJob(candidate, evaluator.training, store, [test], evaluator.device, settings, seen)
         if job.untrusted:
             labelled = sandbox_copy(store, evaluator.scratch / "fitted", labels=True)
             scored = sandbox_copy(test, evaluator.scratch / "test", labels=False)
-            job = replace(job, labelled=labelled, scored=scored, device="cpu")
+            job = replace(job, labelled=labelled, scored=[scored], device="cpu")
         jobs.append(job)
 
     flagged, contents = {}, {}
@@ -48,14 +44,11 @@ def finish(candidates: Sequence[Candidate], evaluator: Evaluator, test: Store, p
             if isinstance(outcome, TrialFailed):
                 raise outcome
             contents[number], record = _checked(outcome, done.candidate, store)
-            flagged[number] = outcome.checked_logits(len(test), range(1, 2)).ravel() >= record.threshold
+            flagged[number] = outcome.checked_logits(len(test)) >= record.threshold
         except TrialFailed as failure:
             if done.candidate.name is None:
                 raise
-            raise ProbelineError(
-                f"The starting point {done.candidate.name!r} failed in its full fit ({failure.cause}: "
-                f"{failure.detail.strip()}). The trials are kept. Remove the cause, and run this again."
-            ) from None
+            raise starting_point_failed(done.candidate, failure) from None
 
     winner = candidates[0]
     if winner.text is not None:

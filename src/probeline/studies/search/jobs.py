@@ -11,9 +11,10 @@ from torch import Tensor
 
 from probeline._util.hardware import pick_device
 from probeline.activations.store.store import Store
-from probeline.architectures import Architecture, evolved
+from probeline.architectures import Architecture, build, evolved
 from probeline.metrics import weighted_error
 from probeline.nn import Scaler
+from probeline.probe.probe import Probe
 from probeline.probe.scoring import Stream, score_stream, trace_row
 from probeline.studies.search.config import SearchConfig
 from probeline.studies.search.objective import Objective, with_long_rows
@@ -21,8 +22,6 @@ from probeline.studies.search.trials import Candidate, TrialFailed
 from probeline.training.config import TrainConfig
 from probeline.training.fitting import fit
 from probeline.training.recipes import recipe_for
-from probeline.training.seeds import SeedSweep
-from probeline.training.stitching import stitched
 from probeline.training.thresholds import operating_point
 
 LENGTHS = (1, 23, 2, 300, 11)
@@ -82,11 +81,14 @@ def check_scoring(network: Architecture, fresh: Callable[[], Architecture], scal
 
 @dataclass(frozen=True)
 class CandidateJob:
+    """Make a probe from `labelled` as `train` would, and score the rows of `scored`."""
+
     candidate: Candidate
     settings: TrainConfig
     labelled: Store
-    scored: Store
+    scored: Sequence[Store]
     device: str | None
+    search_config: SearchConfig
     time_limit_factor: ClassVar[int] = 1
     """How many times the time limit it gets."""
 
@@ -105,52 +107,57 @@ class CandidateJob:
             self.settings, arch=arch, arch_options=candidate.arch_options, recipe_options=candidate.recipe_options
         )
 
+    def _fit(self, settings: TrainConfig) -> Probe:
+        probe = fit(self.labelled, settings, self.device)
+        if self.search_config.objective == "weighted":
+            return probe
+        validation = self.labelled.select([row for row in self.labelled.rows if row.split == "validation"])
+        store = with_long_rows(validation, self.search_config)
+        objective, found = Objective(store.rows, store.lengths, self.search_config), self._logits(probe, [store])
+        threshold = objective.threshold(found)
+        error = weighted_error(found >= threshold, objective.labels, objective.costs)
+        point = operating_point(found >= threshold, store.rows, "search objective")
+        record = replace(probe.record, threshold=threshold, validation_error=error, operating_point=point)
+        return replace(probe, record=record)
+
+    def _logits(self, probe: Probe, stores: Sequence[Store]) -> np.ndarray:
+        device = pick_device(self.device)
+        found = [probe.seed_logits(each.stream(), each.rows, device).mean(1) for each in stores]
+        return np.concatenate(found).astype(float)
+
 
 @dataclass(frozen=True)
 class TrialJob(CandidateJob):
-    """Train a few seeds, check them, and give each one's logits."""
+    """Check the probe, and give each row's logit minus the threshold."""
 
-    scaler: Scaler
     max_parameters: int
 
     def run(self) -> dict[str, Any]:
-        settings = self._training()
-        recipe, train = recipe_for(settings), self.labelled
-        train = train.select([*train.rows, *stitched(train, recipe.long_rows, seed=settings.seed).rows])
-        sweep = SeedSweep(train, self.scaler, settings, recipe, self.device)
+        settings, width = self._training(), next(self.labelled.read(0)).shape[1]
+
+        def network(seeds: Sequence[int]) -> Architecture:
+            return build(settings.arch, seeds, width, settings.arch_options, recipe_for(settings).slim)
+
         # Seven seeds, because a layer of a usual width cannot then pass for one with a seed axis.
-        size = check_shape(sweep.network(range(7)), 7, self.max_parameters)
-        seeds, network = sweep.run()
+        size = check_shape(network(range(7)), 7, self.max_parameters)
+        probe = self._fit(settings)
+        margins = self._logits(probe, self.scored) - probe.threshold
         tokens = torch.cat([next(self.labelled.read(at))[:100] for at in range(min(16, len(self.labelled)))])
-        check_scoring(network, lambda: sweep.network(seeds), self.scaler, tokens)
-        device = pick_device(self.device)
-        logits = score_stream(network.to(device), self.scaler.to(device), self.scored.stream(), len(self.scored))
-        return {"logits": logits.tolist(), "parameters": size}
+        seeds = [each.seed for each in probe.record.seeds]
+        check_scoring(probe.network.cpu(), lambda: network(seeds), probe.scaler.cpu(), tokens)
+        return {"logits": margins.tolist(), "parameters": size}
 
 
 @dataclass(frozen=True)
 class FinalFitJob(CandidateJob):
-    """Make a probe as `train` would, and give its file and its logits."""
+    """Give the probe's file and its logits."""
 
-    search_config: SearchConfig
     seen: np.ndarray
     """The rows' fingerprints, which a sandbox cannot work out: it gets no text."""
     time_limit_factor = 5
     """It may have more seeds than a trial, and more rows to score."""
 
     def run(self) -> dict[str, Any]:
-        probe = replace(fit(self.labelled, self._training(), self.device), seen=self.seen)
-
-        def logits(store: Store) -> np.ndarray:
-            return probe.seed_logits(store.stream(), store.rows, pick_device(self.device)).mean(1)
-
-        if self.search_config.objective != "weighted":
-            validation = self.labelled.select([row for row in self.labelled.rows if row.split == "validation"])
-            store = with_long_rows(validation, self.search_config)
-            objective, found = Objective(store.rows, store.lengths, self.search_config), logits(store)
-            threshold = objective.threshold(found)
-            error = weighted_error(found >= threshold, objective.labels, objective.costs)
-            point = operating_point(found >= threshold, store.rows, "search objective")
-            record = replace(probe.record, threshold=threshold, validation_error=error, operating_point=point)
-            probe = replace(probe, record=record)
-        return {"logits": logits(self.scored)[:, None].tolist(), "probe": base64.b64encode(probe.to_bytes()).decode()}
+        probe = replace(self._fit(self._training()), seen=self.seen)
+        logits = self._logits(probe, self.scored)
+        return {"logits": logits.tolist(), "probe": base64.b64encode(probe.to_bytes()).decode()}

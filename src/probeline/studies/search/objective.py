@@ -1,6 +1,7 @@
 """The error that a search minimises, and the rows that it is measured on."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,7 +23,8 @@ RATE_WEIGHTS = {
 LONG_ROWS = 48
 """Made for each part and class."""
 POOLS = 12
-"""A long row takes its filler from one pool. On small data, one odd row would otherwise lie in all of them."""
+"""A long row takes its filler from one pool. On small data, one odd row would otherwise lie in all of them.
+The rows of a pool are one group, since they repeat the same filler."""
 
 
 class Objective:
@@ -79,5 +81,6 @@ def with_long_rows(store: Store, settings: SearchConfig) -> Store:
     made: list[Row] = []
     for pool in range(pools := min(POOLS, len(filler))):
         some = store.select([*filler[pool::pools], *positives])
-        made += stitched(some, 2 * (LONG_ROWS // pools), settings.long_tokens, settings.seed + pool).rows
+        rows = stitched(some, 2 * (LONG_ROWS // pools), settings.long_tokens, settings.seed + pool).rows
+        made += [replace(row, group=f"stitched {pool}") for row in rows]
     return store.select([*store.rows, *(row for row in made if row.label not in has)])

@@ -32,18 +32,16 @@ LARGEST_ANSWER, MOST_PROCESSES = 256 << 20, 16
 
 @dataclass(frozen=True)
 class JobResult:
-    logits: list[list[float]] = field(default_factory=list)
-    """`[rows, seeds]`"""
+    logits: list[float] = field(default_factory=list)
     parameters: int | None = None
     probe: str = ""
     failure: Cause | None = None
     detail: str = ""
 
-    def checked_logits(self, rows: int, seeds: range) -> np.ndarray:
-        """The logits, if each row has a finite one for each seed. `seeds` holds the numbers of seeds allowed."""
-        widths = set(map(len, self.logits))
-        if len(self.logits) != rows or len(widths) > 1 or not all(width in seeds for width in widths):
-            raise TrialFailed("does not conform", "It does not give one logit for each row and seed.")
+    def checked_logits(self, rows: int) -> np.ndarray:
+        """The logits, if each row has a finite one."""
+        if len(self.logits) != rows:
+            raise TrialFailed("does not conform", "It does not give one logit for each row.")
         if not (np.abs(logits := np.array(self.logits)) < np.finfo(np.float32).max / 2).all():
             raise TrialFailed("not finite", "Some rows get NaN or infinity.")
         return logits
@@ -185,7 +183,7 @@ class Runner:
     def _take(self, job: CandidateJob) -> Worker:
         threads = max(1, torch.get_num_threads() // self._workers)
         if job.untrusted:
-            return Worker(self._budget, threads, [store.shards.folder for store in (job.labelled, job.scored)])
+            return Worker(self._budget, threads, [store.shards.folder for store in (job.labelled, *job.scored)])
         try:
             return self._idle.pop()
         except IndexError:

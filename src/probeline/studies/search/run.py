@@ -1,9 +1,10 @@
-"""The search loop: try the starting points, propose candidates in rounds, and test the best."""
+"""The search loop: try the starting points, propose candidates in rounds, and test the best or else the default."""
 
 import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
+from functools import partial
 
 from probeline._util import files
 from probeline._util.cluster import mapper_for
@@ -15,12 +16,16 @@ from probeline.data import prepare_splits
 from probeline.data.splits import validation_thirds
 from probeline.llm.client import Client
 from probeline.studies.search import evolution, space
+from probeline.studies.search.conditions import SHIFTS, shifter_for
 from probeline.studies.search.config import SearchConfig, TrialLimits, WriterConfig
+from probeline.studies.search.confirmation import confirm
 from probeline.studies.search.evaluator import Evaluator
 from probeline.studies.search.evolution import Evolution
 from probeline.studies.search.final_fit import finish
 from probeline.studies.search.results import LeaderboardWriter, Search, TestResult, conclude_search
 from probeline.studies.search.trials import Candidate, Proposer, hash_rows, open_trials
+from probeline.training.config import TrainConfig
+from probeline.training.recipes import recipe_for
 
 ROUND = 8
 """Candidates are proposed this many at a time, or one for each worker if that is more."""
@@ -44,15 +49,18 @@ def run_search(
         source = source_of(given, activation, compute)
         same = {name: value for name, value in asdict(settings).items() if name != "trials"}
         method = "evolution" if writer else "Optuna"
+        mapper = stack.enter_context(mapper_for(compute.ray))
+        shifter = shifter_for(rows, source, compute, activation.model, mapper)
+        same["shifts"] = SHIFTS.shifts if shifter else ()
+        same["recipe"] = asdict(recipe_for(TrainConfig()))
         identity = {"method": method, "rows": hash_rows(rows), "activations": source.key, **same}
         trial_store = stack.enter_context(open_trials(output, identity))
-        mapper = stack.enter_context(mapper_for(compute.ray))
         scratch, path = trial_store.folder / ".copies", trial_store.folder / "best.probe"
         shutil.rmtree(scratch, ignore_errors=True)
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
 
         store = given.stored([row for row in rows if row.split != "test"], source, compute, mapper)
-        evaluator = Evaluator(store, settings, budget, scratch, compute.device, mapper)
+        evaluator = Evaluator(store, settings, budget, scratch, compute.device, mapper, shifter)
         stack.callback(evaluator.close)
         starts = space.starting_points()
         trial_store.run_missing(range(len(starts)), ROUND, lambda numbers, _: evaluator([starts[at] for at in numbers]))
@@ -65,7 +73,7 @@ def run_search(
             held = [row for row in rows if row.split == "test"]
             return finish(candidates, evaluator, given.stored(held, source, compute, mapper), path)
 
-        return conclude_search(trial_store, path, test, write_leaderboard)
+        return conclude_search(trial_store, path, test, write_leaderboard, partial(confirm, evaluator))
 
 
 def _proposer(evaluator: Evaluator, writer: Client | None, writer_config: WriterConfig) -> Proposer:

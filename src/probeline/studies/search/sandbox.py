@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from probeline._util.errors import ProbelineError
@@ -84,7 +83,6 @@ def sandbox_copy(store: Store, folder: Path, *, labels: bool) -> Store:
     return Store(store.source, [bare(*each) for each in enumerate(store.rows)], shards)
 
 
-def in_hash_order(rows: Sequence[Row]) -> tuple[list[Row], np.ndarray]:
-    """The rows in an order that says nothing of their labels, and where each of them went."""
-    order = np.argsort([row.key for row in rows], kind="stable")
-    return [rows[at] for at in order], order.argsort()
+def in_hash_order(rows: Sequence[Row]) -> list[Row]:
+    """The rows in an order that says nothing of their labels."""
+    return sorted(rows, key=lambda row: row.key)

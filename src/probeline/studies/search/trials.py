@@ -17,6 +17,8 @@ from probeline._util.progress import log
 from probeline.data import Row
 
 WORST = 1.0
+DEFAULT = "default"
+"""The name of the starting point that plain `train` fits."""
 Cause = Literal[
     "crashed", "timed out", "out of memory", "not finite", "too large", "does not conform", "no answer", "unchanged"
 ]
@@ -67,14 +69,28 @@ class Trial:
     seconds: float = 0.0
     failure: Cause | None = None
     detail: str = ""
+    upper_bound: bool = False
+    """Whether the true errors may be lower: a rewriter's, where the rater is the cascade's own judge."""
 
     @property
     def number(self) -> int:
         return self.candidate.number
 
+    @property
+    def qualifier(self) -> str:
+        """What stands before each of its errors."""
+        return "at most " if self.upper_bound else ""
+
 
 def failed_trial(candidate: Candidate, failure: TrialFailed, seconds: float = 0.0) -> Trial:
     return Trial(candidate, seconds=seconds, failure=failure.cause, detail=failure.detail[-2000:])
+
+
+def starting_point_failed(candidate: Candidate, failure: TrialFailed) -> ProbelineError:
+    return ProbelineError(
+        f"The starting point {str(candidate)!r} failed ({failure.cause}: {failure.detail.strip()}), so there is "
+        "nothing to measure candidates against. Finished trials are kept. Remove the cause, and run this again."
+    )
 
 
 def ranked(trials: Iterable[Trial]) -> list[Trial]:
@@ -107,13 +123,10 @@ class TrialStore:
 
     def add(self, trial: Trial) -> None:
         if trial.failure and trial.candidate.name:
-            raise ProbelineError(
-                f"The starting point {trial.candidate.name!r} failed ({trial.failure}: {trial.detail.strip()}), "
-                "so there is nothing to measure candidates against. Remove the cause, and run this again."
-            )
+            raise starting_point_failed(trial.candidate, TrialFailed(trial.failure, trial.detail))
         write_json(self.folder / TRIALS / f"{trial.number:05}.json", asdict(trial))
         self._trials[trial.number] = trial
-        outcome = trial.failure or f"{trial.fitness:.2%}"
+        outcome = trial.failure or f"{trial.qualifier}{trial.fitness:.2%}"
         log.info("Trial %d: %s (best %.2f%%)", trial.number, outcome, 100 * ranked(self.trials)[0].fitness)
 
 

@@ -27,7 +27,7 @@ from probeline.studies.search.results import LeaderboardWriter, Search, TestResu
 from probeline.studies.search.trials import Candidate, Trial, TrialFailed, failed_trial, hash_rows, open_trials
 from probeline.studies.stress.config import RewriteConfig, StressConfig, read_text
 from probeline.studies.stress.rewriting import PARAPHRASE
-from probeline.studies.stress.run import rewrite_success
+from probeline.studies.stress.run import RewriteSuccess, rewrite_success
 from probeline.studies.stress.sample import draw
 from probeline.training.thresholds import costs_of, labels_of
 
@@ -57,6 +57,7 @@ def run_tuning(
     parts = [part for part in (first + second, held_out_part, [row for row in rows if row.split == "test"]) if part]
     identity = {**asdict(settings), "trials": None, "data": hash_rows(rows), "llm": llm.llm}
 
+    upper_bound = False
     if probe is None:
         question, client = judge_config.question(), Client(llm)
         start, task = question.prompt, evolution.JUDGE
@@ -67,16 +68,15 @@ def run_tuning(
         start, task = read_text(named, "rewriter's prompt") if named else PARAPHRASE, evolution.REWRITER
         deferral = DeferralConfig(**vars(judge_config))
 
-        def measure(part: Sequence[Row]) -> PromptScorer:
+        def success(part: Sequence[Row]) -> RewriteSuccess:
             config = StressConfig(split=part[0].split or "validation", rows=settings.rows, seed=settings.seed)
             sample = draw(part, set(probe.seen.tolist()), config)
-            return _rewriter_error(
-                rewrite_success(probe, sample, settings.seed, rewrite_config, llm, deferral, compute, None)
-            )
+            return rewrite_success(probe, sample, settings.seed, rewrite_config, llm, deferral, compute, None)
 
-        measures = [measure(part) for part in parts[:2]]
+        successes = [success(part) for part in parts[:2]]
+        measures, upper_bound = list(map(_rewriter_error, successes)), successes[0].lower_bound
         # The test rows wait until the end.
-        measures += [lambda prompt: measure(parts[2])(prompt)] if parts[2:] else []
+        measures += [lambda prompt: _rewriter_error(success(parts[2]))(prompt)] if parts[2:] else []
         asked = judge_config.question().prompt if judge_config.prompt or judge_config.concept else None
         about = {
             "probe": str(probe),
@@ -84,7 +84,9 @@ def run_tuning(
             "rater": asked,
         }
         identity |= {"method": "rewriter", **about}
-    return _evolve_prompt(start, task, measures, writer, settings, writer_config, output, identity, write_leaderboard)
+    return _evolve_prompt(
+        start, task, measures, writer, settings, writer_config, output, identity, write_leaderboard, upper_bound
+    )
 
 
 def _evolve_prompt(
@@ -97,6 +99,7 @@ def _evolve_prompt(
     output: files.PathLike,
     identity: dict[str, Any],
     write_leaderboard: LeaderboardWriter,
+    upper_bound: bool,
 ) -> Search:
     """`measures` are those of the fitness rows, the held-out rows, and the test rows if there are any."""
     fitness_part, held_out_part, *testing = measures
@@ -110,7 +113,8 @@ def _evolve_prompt(
             except TrialFailed as failure:
                 yield failed_trial(candidate, failure)
             else:
-                yield Trial(candidate, fitness, held_out, rates, seconds=round(time.monotonic() - began, 2))
+                seconds = round(time.monotonic() - began, 2)
+                yield Trial(candidate, fitness, held_out, rates, seconds=seconds, upper_bound=upper_bound)
 
     with open_trials(output, {**identity, "prompt": start}) as trial_store:
         path = trial_store.folder / "best.txt"

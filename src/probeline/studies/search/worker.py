@@ -9,6 +9,7 @@ import threading
 import traceback
 from typing import Any
 
+from probeline._util.errors import ProbelineError
 from probeline.studies.search.jobs import CandidateJob
 from probeline.studies.search.trials import TrialFailed
 
@@ -44,7 +45,9 @@ def _answer(packed: bytes) -> dict[str, Any]:
         return {"failure": failure.cause, "detail": failure.detail}
     except Exception as error:
         memory = isinstance(error, MemoryError) or "allocate memory" in str(error) or "out of memory" in str(error)
-        return {"failure": "out of memory" if memory else "crashed", "detail": traceback.format_exc(-3)[-2000:]}
+        not_finite = isinstance(error, ProbelineError) and "not finite" in str(error)
+        cause = "out of memory" if memory else "not finite" if not_finite else "crashed"
+        return {"failure": cause, "detail": traceback.format_exc(-3)[-2000:]}
 
 
 def _limit(memory_bytes: int) -> None:
