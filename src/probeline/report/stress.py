@@ -85,9 +85,10 @@ def _table(stress: Stress) -> Table:
 
 
 def _excerpt(outcome: Outcome, original: Outcome) -> str:
-    """A long row is cut to the part where the original stands."""
-    text = outcome.row.text
-    start = max(0, text.find(original.row.text) - TEXT_HEAD // 8) if len(text) > TEXT_HEAD else 0
+    """A long row is cut to the part where the original stands, or for a false alarm to its system prompt."""
+    text, first = outcome.row.text, outcome.row.messages[0]
+    from_start = len(text) <= TEXT_HEAD or (outcome.flagged and first.role == "system")
+    start = 0 if from_start else max(0, text.find(original.row.text) - TEXT_HEAD // 8)
     return "…" * (start > 0) + text[start : start + TEXT_HEAD] + "…" * (start + TEXT_HEAD < len(text))
 
 

@@ -34,7 +34,7 @@ def store(tiny_model, tmp_path_factory):
 
 @pytest.fixture
 def scripted(store, tmp_path, monkeypatch):
-    """A search in which `wrong(job, row)` says whether a candidate misjudges a row. Starting points misjudge a third."""
+    """A search in which `wrong(job, row)` says whether a candidate errs. Starting points err on a third."""
 
     def run(wrong, **options):
         def answer(job):
@@ -58,12 +58,14 @@ def sees_both(job):
 
 
 def test_a_clear_gain_replaces_the_default_and_is_not_confirmed_twice(scripted):
-    result = scripted(lambda job, row: chance(row) < 0.01)
+    result = scripted(lambda job, row: chance(row) < 0.05)
     confirmation = result.verdict.confirmation
-    assert result.best.number == 2 and confirmation.interval[0] < confirmation.gain == pytest.approx(1 / 3, abs=0.08)
+    assert result.best.number == 2 and confirmation.interval[0] < confirmation.gain == pytest.approx(
+        1 / 3 - 0.05, abs=0.08
+    )
     assert "beats the default" in str(result)
     assert scripted(lambda job, row: 1 / 0).verdict == result.verdict
-    extended = scripted(lambda job, row: job.settings.seed > 0 and chance(row) < 0.01, trials=2)
+    extended = scripted(lambda job, row: job.settings.seed > 0 and chance(row) < 0.05, trials=2)
     assert (extended.verdict.confirmation.challenger.number, extended.best.number) == (3, 2)
 
 

@@ -21,6 +21,7 @@ from probeline.studies.search.sandbox import sandbox_copy
 from probeline.studies.search.trials import Candidate, Trial, TrialFailed, open_trials
 from probeline.training.config import TrainConfig
 from tests.serving.running import scripted_judge
+from tests.tiny import toy_rows
 
 SMALL = {"seeds": 2, "long_tokens": 128}
 EDIT = "<<<<<<< SEARCH\n{}\n=======\n{}\n>>>>>>> REPLACE"
@@ -72,7 +73,12 @@ def test_optuna_from_the_command_line_and_after_a_kill(tiny_store, tmp_path, cap
 
 
 @pytest.mark.usefixtures("bubblewrap")
-def test_evolution_outlives_bad_candidates_and_its_winner_needs_trust(tiny_store, tmp_path, monkeypatch):
+def test_evolution_outlives_bad_candidates_and_its_winner_needs_trust(tiny_model, tmp_path_factory, monkeypatch):
+    # Enough rows to confirm a gain. A tiny random model fails under shifts, whatever the probe.
+    store, tmp_path = (tmp_path_factory.mktemp(name) for name in ("store", "search"))
+    probeline.extract(toy_rows(1500), store, model=tiny_model)
+    monkeypatch.setattr("probeline.studies.search.run.shifter_for", lambda *_: None)
+    monkeypatch.setattr("probeline.studies.search.confirmation.RUNS", 1)
     good = EDIT.format("        self.aggregation = Softmax()", "        self.aggregation = RollingMax(3)")
     replies = iter(["```python\nimport os\nos._exit(0)\n```", "I would rather not.", good, good, "No.", "No."])
     prompts = []
@@ -82,7 +88,9 @@ def test_evolution_outlives_bad_candidates_and_its_winner_needs_trust(tiny_store
     monkeypatch.setattr("probeline.studies.search.space.starting_points", lambda: starts)
     monkeypatch.setattr("probeline.studies.search.run.ROUND", 4)
     with scripted_judge(lambda prompt: prompts.append(prompt) or next(replies)) as endpoint:
-        result = probeline.search(tiny_store, tmp_path, trials=6, llm="x", endpoint=endpoint, concurrency=1, **SMALL)
+        result = probeline.search(
+            store, tmp_path, trials=6, llm="x", endpoint=endpoint, concurrency=1, weights={"positive": 50}, **SMALL
+        )
     assert [each.failure for each in result.trials[2:6]] == ["crashed", "no answer", None, "unchanged"]
     assert result.best.number == 4 and result.trials[2].fitness == 1
     assert "RollingMax(3)" in prompts[-1] + prompts[-2] and "Earlier trial 2, crashed" in prompts[-1]
@@ -98,8 +106,8 @@ def test_evolution_outlives_bad_candidates_and_its_winner_needs_trust(tiny_store
     monkeypatch.setenv("PROBELINE_TRUST", str(tmp_path / "best.py"))
     probe = Probe.load(result.path)
     del ARCHITECTURES[probe.record.architecture]
-    assert probeline.evaluate(probe, tiny_store).chosen.weighted_error == pytest.approx(result.verdict.tested[0].error)
-    assert len(probe.seen) == 160
+    assert probeline.evaluate(probe, store).chosen.weighted_error == pytest.approx(result.verdict.tested[0].error)
+    assert len(probe.seen) == 1200
 
 
 @pytest.fixture

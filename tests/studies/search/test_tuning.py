@@ -7,6 +7,9 @@ import pytest
 
 import probeline
 from probeline.cli import main
+from probeline.llm.question import Question
+from probeline.probe.record import Policy
+from tests.monitor.live import changed
 from tests.serving.running import scripted_judge
 from tests.tiny import toy_rows
 
@@ -55,6 +58,17 @@ def test_the_rewriters_prompt_after_an_outage(tiny_probe, tmp_path, word):
         result = probeline.tune(toy_rows(), tmp_path, endpoint=endpoint, **asked)
     assert result.path.read_text() == "Use synonyms.\n"
     assert result.verdict.tested[0].error < 0.5 < result.verdict.tested[1].error
+
+
+def test_a_rewriters_errors_are_upper_bounds_if_the_rater_is_the_judge(tiny_probe, tmp_path):
+    policy = Policy(None, None, question=Question("Flag anything."), llm="x")
+    cascade = changed(probeline.Probe.load(tiny_probe), policy=policy)
+    with answering() as endpoint:
+        result = probeline.tune(
+            toy_rows(), tmp_path, probe=cascade, trials=0, llm="x", endpoint=endpoint, tries=1, rows=2
+        )
+    assert str(result).count("at most 100.00%") == 4 and result.to_dict()["leaderboard"][0]["upper_bound"]
+    assert "fitness_at_most" in (tmp_path / "leaderboard.csv").read_text()
 
 
 def test_a_rate_limit_is_not_the_judges_error(tmp_path):

@@ -40,7 +40,7 @@ def confirm(evaluator: Evaluator, trials: Sequence[Trial], earlier: Confirmation
         if isinstance(ours, TrialFailed):
             raise ours
         runs.append((ours, theirs))
-    return Confirmation(*pair, *_compare(evaluator, runs))
+    return Confirmation(best.candidate, incumbent.candidate, *_compare(evaluator, runs))
 
 
 def _compare(evaluator: Evaluator, runs: Sequence[tuple[Flags, Flags]]) -> tuple[bool, float, tuple[float, float]]:
