@@ -62,3 +62,28 @@ def toy_rows(count=200, seed=0):
     rng = random.Random(seed)
     splits = ["train", "train", "train", "validation", "test"]
     return [{"id": f"r{i}", "text": toy_text(rng, i % 2), "label": i % 2, "split": splits[i % 5]} for i in range(count)]
+
+
+def concept_rows(count=160, seed=0):
+    """Rows with the label columns `zebra` and `moon`, each for its word. Every fourth row's `moon` is unknown."""
+    rng, rows = random.Random(seed), []
+    for at in range(count):
+        words = rng.choices([word for word in WORDS if word != "moon"], k=rng.randint(6, 12))
+        labels = {"zebra": rng.randint(0, 1), "moon": rng.randint(0, 1)}
+        for word in (word for word, label in labels.items() if label):
+            words.insert(rng.randint(1, len(words)), word)
+        rows.append({"id": f"r{at}", "text": " ".join(words)} | labels | ({} if at % 4 else {"moon": None}))
+    return rows
+
+
+def agent_rows(count=90, seed=0):
+    """Rows whose label says whether they hold "zebra": in the tool's result, or in every third row, which has none."""
+    rng, rows = random.Random(seed), []
+    call = {"id": "c1", "type": "function", "function": {"name": "sail", "arguments": '{"to": "hill"}'}}
+    for at in range(count):
+        messages = [{"role": "user", "content": toy_text(rng, at % 2 and not at % 3)}]
+        if at % 3:
+            messages.append({"role": "assistant", "content": "", "tool_calls": [call]})
+            messages.append({"role": "tool", "content": toy_text(rng, at % 2), "tool_call_id": "c1"})
+        rows.append({"id": f"a{at}", "messages": messages, "label": at % 2})
+    return rows

@@ -12,10 +12,12 @@ if TYPE_CHECKING:
     from probeline.api.evaluate import evaluate as evaluate
     from probeline.api.extract import extract as extract
     from probeline.api.extract import import_activations as import_activations
+    from probeline.api.info import info as info
     from probeline.api.judge import judge as judge
     from probeline.api.layers import layers as layers
     from probeline.api.leave_one_out import leave_one_out as leave_one_out
     from probeline.api.mark import mark as mark
+    from probeline.api.score import CombinedScore as CombinedScore
     from probeline.api.score import Score as Score
     from probeline.api.score import iter_scores as iter_scores
     from probeline.api.score import score as score
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
 # Names load on first use, so that importing the package does not import torch.
 _HOMES = {
     "Architecture": "architectures",
+    "CombinedScore": "api.score",
     "ErrorWeights": "metrics",
     "Monitor": "monitor",
     "Probe": "probe.probe",
@@ -47,6 +50,7 @@ _HOMES = {
     "evaluate": "api.evaluate",
     "extract": "api.extract",
     "import_activations": "api.extract",
+    "info": "api.info",
     "iter_scores": "api.score",
     "judge": "api.judge",
     "layers": "api.layers",

@@ -90,7 +90,7 @@ def test_choosing_roles(tokenizer):
     assert tokenizer.decode(tokens.table[tokens.read, ID]).strip() == "green hill"
     # A system prompt that the template adds is not the row's.
     with pytest.raises(ProbelineError, match="Row r has no text from system"):
-        require_text([Row("r", ())], [tokenise(tokenizer, CHAT, ["system"])], ["system"])
+        require_text([Row("r", ())], [len(tokenise(tokenizer, CHAT, ["system"]).read)], ["system"])
 
 
 def test_control_tokens_in_content_are_only_text(tokenizer):

@@ -75,7 +75,7 @@ def test_options_have_the_names_and_types_of_their_config(config):
     }
 
 
-@pytest.mark.parametrize("verb", [verb for verb in VERBS if verb is not probeline.import_activations])
+@pytest.mark.parametrize("verb", [verb for verb in VERBS if verb not in (probeline.import_activations, probeline.info)])
 def test_a_verb_is_typed_with_the_options_that_it_takes(verb, tiny_probe):
     parameters = inspect.signature(verb).parameters
     needed = [tiny_probe for each in parameters.values() if each.default is each.empty and each.name != "options"]
@@ -114,6 +114,8 @@ def test_mypy_accepts_the_documented_calls_and_rejects_wrong_options(tmp_path):
         'probeline.train("rows.jsonl", recipe="slow")',
         'probeline.score("my.probe", "rows.jsonl", arch="linear")',
         "probeline.train(3)",
+        'probeline.train("rows.jsonl", label_column=["a", "b"]).save("a.probe")',
+        'print(probeline.score(["a.probe", "b.probe"], "rows.jsonl")[0].logit)',
     ]
     calls = {"wrong": "\n".join(wrong), "manual": python_of("docs/api.md")} | {
         verb.__name__: example(verb) for verb in VERBS
@@ -124,7 +126,8 @@ def test_mypy_accepts_the_documented_calls_and_rejects_wrong_options(tmp_path):
     command = [sys.executable, "-m", "mypy", *paths]
     environment = os.environ | {"MYPYPATH": str(ROOT / "src")}
     out = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True).stdout
-    assert re.findall(r"(\w+)\.py:(\d+): error", out) == [("call_wrong", str(at + 2)) for at in range(len(wrong))], out
+    faulty = set(re.findall(r"(\w+)\.py:(\d+): error", out))
+    assert faulty == {("call_wrong", str(at + 2)) for at in range(len(wrong))}, out
 
 
 def test_verbs_stay_functions_whatever_was_imported():

@@ -7,30 +7,7 @@ import sys
 import pytest
 
 from probeline import Probe, Store, score
-from probeline._util.progress import log
-from probeline.cli import COMMANDS, main
-from tests.tiny import toy_rows
-
-
-@pytest.fixture
-def run(tiny_model, tiny_store, tiny_probe, tmp_path, monkeypatch, capsys):
-    """Runs a command line in a folder with `rows.jsonl`, and gives its exit code, stdout and stderr."""
-    monkeypatch.chdir(tmp_path)
-    for name in ("handlers", "propagate", "level"):
-        monkeypatch.setattr(log, name, getattr(log, name))
-    (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in toy_rows(60, seed=4)))
-    (tmp_path / "broken.jsonl").write_text('{"text": "a", "label": 1}\n{"text": ')
-    places = {"MODEL": tiny_model, "STORE": str(tiny_store), "PROBE": str(tiny_probe)}
-
-    def run(line):
-        capsys.readouterr()
-        try:
-            main([places.get(word, word) for word in shlex.split(line)])
-        except SystemExit as stop:
-            return stop.code, *capsys.readouterr()
-        return 0, *capsys.readouterr()
-
-    return run
+from probeline.cli import COMMANDS
 
 
 def test_the_whole_job_with_only_results_on_stdout(run):

@@ -68,6 +68,8 @@ def test_another_model_of_the_same_width_is_refused(tiny_probe, tiny_model, tmp_
     store = probeline.extract(toy_rows(10, seed=5), tmp_path / "store", model=other)
     for verb in (probeline.score, probeline.evaluate, probeline.calibrate):
         for data, options in [(store, {}), (toy_rows(10, seed=5), {"model": other})]:
+            if verb is probeline.calibrate and options:
+                continue  # That moves the probe.
             with pytest.raises(ProbelineError) as error:
                 verb(tiny_probe, data, **options)
             assert tiny_model in str(error.value)

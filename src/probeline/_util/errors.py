@@ -2,12 +2,22 @@
 
 import importlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from types import ModuleType
 
 
 class ProbelineError(ValueError):
     """Input that cannot be used. The message names the place, the cause and the remedy."""
+
+
+@contextmanager
+def naming(place: str) -> Iterator[None]:
+    """Put `place` before the message of an error."""
+    try:
+        yield
+    except ProbelineError as error:
+        raise ProbelineError(f"{place}: {error}") from error
 
 
 def some(items: Sequence[object], most: int = 5) -> str:

@@ -16,7 +16,9 @@ from probeline.activations.importers import arrays
 from probeline.activations.importers.stores import import_arrays
 from probeline.activations.source import Source, identify, relocate, spread_layers
 from probeline.activations.store.store import Store, is_store
+from probeline.activations.tokens import require_text
 from probeline.data import Columns, Row, read_rows, row_batches
+from probeline.data.concepts import keeping_labels
 from probeline.data.read import BATCH_BYTES, row_size
 
 
@@ -28,17 +30,37 @@ class Dataset:
     store: Store | None = None
 
     def source_for(self, wanted: Source, compute: ComputeConfig, model: str | None = None) -> Source:
-        """The source of these rows' activations. It must match `wanted`, which a probe was trained on."""
+        """The source of these rows' activations. It must match `wanted`, which a probe was trained on.
+
+        A store may hold further layers and roles.
+        """
         found = relocate(wanted, compute, model) if self.store is None else self.store.source
+        if wanted.roles and set(wanted.roles) <= set(found.roles or wanted.roles):
+            found = replace(found, roles=wanted.roles)
         wanted.require(found, "The probe", "the model on disk" if self.store is None else "the store")
         wanted.require_rendering(found, self.rows, "The probe", "the store")
         return replace(found, layers=wanted.layers)
 
-    def stored(self, rows: Sequence[Row], source: Source, compute: ComputeConfig, mapper: Mapper = map) -> Store:
-        """The activations of `rows`: from the store, or else through the cache."""
+    def stored(
+        self,
+        rows: Sequence[Row],
+        source: Source,
+        compute: ComputeConfig,
+        mapper: Mapper = map,
+        *,
+        allow_empty: bool = False,
+    ) -> Store:
+        """The activations of `rows`: from the store, or else through the cache.
+
+        A row with no text from the source's roles has no tokens, and is refused unless `allow_empty`.
+        """
         if self.store is not None:
-            return self.store.select(rows, source.layers)
-        return Store(source, rows, extractor_for(source, compute.device).fill_cache(rows, mapper))
+            store = self.store.select(rows).as_read_by(source)
+        else:
+            store = Store(source, rows, extractor_for(source, compute.device).fill_cache(rows, mapper))
+        if not allow_empty:
+            require_text(rows, store.lengths, source.roles)
+        return store
 
 
 @contextmanager
@@ -63,6 +85,14 @@ def open_data(
         yield _checked(replace(store, rows=list(store.rows)), columns, need)
     else:
         yield Dataset(read_rows(data if labels is None else labelled(data, labels), columns, need))
+
+
+@contextmanager
+def open_unlabelled(data: Any, columns: Columns, names: Sequence[str]) -> Iterator[Dataset]:
+    """Open rows or a store, and leave the label columns `names` in each row's `extra`, for `labelled_by`."""
+    own = replace(columns, label_column=None, positive=None) if is_store(data) else keeping_labels(columns, names)
+    with open_data(data, own, "optional") as given:
+        yield given
 
 
 def stream_data(data: Any, columns: Columns) -> tuple[Dataset, Iterator[list[Row]]]:

@@ -20,7 +20,7 @@ from probeline.activations.source import Source, tokeniser_for, verified_folder
 from probeline.activations.store import cache
 from probeline.activations.store.row_file import keys_of
 from probeline.activations.store.shards import SHARE_IT, Piece, Shards, fresh_name
-from probeline.activations.tokens import Tokeniser, Window, require_text, windows
+from probeline.activations.tokens import Tokeniser, Window, windows
 from probeline.data import Row
 from probeline.data.read import BATCH_BYTES, row_size
 
@@ -67,6 +67,12 @@ class Extractor:
 
         source = self.source
         return TruncatedModel(self.folder, str(source.model), source.layers, str(source.dtype), self.device)
+
+    @cached_property
+    def _no_tokens(self) -> torch.Tensor:
+        """`[layers, 0, width]`"""
+        width = read_config(self.folder, str(self.source.model)).get_text_config().hidden_size
+        return torch.empty(len(self.source.layers), 0, width, dtype=getattr(torch, str(self.source.dtype)))
 
     def fill(self, shards: Shards, rows: Sequence[Row], mapper: Mapper = map) -> None:
         """Extract whatever `shards` lacks of `rows`, one batch at a time."""
@@ -128,8 +134,7 @@ class Extractor:
         return [task for task in tasks if not shards.places.covers(task.key, task.window.start, len(task.table))]
 
     def _bytes(self, tasks: list[WindowTask]) -> int:
-        config = read_config(self.folder, str(self.source.model)).get_text_config()
-        per_token = config.hidden_size * len(self.source.layers) * getattr(torch, str(self.source.dtype)).itemsize
+        per_token = self._no_tokens.shape[2] * len(self.source.layers) * self._no_tokens.itemsize
         return sum(len(task.table) * per_token + task.table.nbytes for task in tasks)
 
     def pieces(self, rows: Sequence[Row]) -> Iterator[Piece]:
@@ -143,7 +148,6 @@ class Extractor:
     def _tasks(self, rows: Sequence[Row]) -> list[WindowTask]:
         assert self.source.window is not None
         tokenised = self.tokenise(rows) if rows else []
-        require_text(rows, tokenised, self.source.roles)
         return [
             WindowTask(
                 row.id,
@@ -164,6 +168,8 @@ class Extractor:
         return sum(len(task.table) for task in tasks)
 
     def _run(self, tasks: list[WindowTask]) -> Iterator[Piece]:
+        yield from (Piece(task.key, 0, 0, self._no_tokens, task.table) for task in tasks if not task.total)
+        tasks = [task for task in tasks if task.total]
         for index, hidden in self.model.run([task.window for task in tasks]) if tasks else ():
             name, key, total, window, table = tasks[index]
             if not hidden.sum().isfinite():

@@ -69,7 +69,7 @@ class Source:
         """Refuse `other` if it renders one of these rows differently. Rows of text alone are the same in both."""
         if self.rendering == other.rendering or self.weights is None:
             return
-        if differing := [row.id for row in rows if any(message.has_structure for message in row.messages)]:
+        if differing := [row.id for row in rows if row.has_structure]:
             raise ProbelineError(
                 f"{mine} needs the {self.rendering} rendering of tools and reasoning, but {theirs} has the "
                 f"{other.rendering} one in rows {some(differing)}. Give the rows themselves, or extract them into a "

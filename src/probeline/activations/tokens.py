@@ -115,7 +115,7 @@ class Tokeniser:
         opening = int(content.argmax()) if content.any() else len(table)
         if self._roles is None:
             return Tokens(table, np.arange(opening, len(table)), opening)
-        return Tokens(table, np.flatnonzero(np.isin(table[:, ROLE], list(map(ROLES.index, self._roles)))), opening)
+        return Tokens(table, np.flatnonzero(in_roles(table, self._roles)), opening)
 
     def _spell_out_controls(self, encoded: np.ndarray, rendered: Rendered, row: Row) -> np.ndarray:
         """A control token that the template did not write becomes ordinary text, so that it cannot end a turn."""
@@ -170,12 +170,21 @@ def _token_table(encoded: np.ndarray, placed: list[Placed], messages: Sequence[M
     return table
 
 
-def require_text(rows: Sequence[Row], tokens: Sequence[Tokens], roles: Sequence[TextRole] | None) -> None:
-    """Refuse rows in which there is nothing to read."""
-    for row, each in zip(rows, tokens, strict=True):
-        if not len(each.read):
+def in_roles(table: np.ndarray, roles: Sequence[TextRole]) -> np.ndarray:
+    """`[tokens]`: whether each token of the table has one of these roles."""
+    return np.isin(table[:, ROLE], list(map(ROLES.index, roles)))
+
+
+def roles_text(roles: Sequence[TextRole] | None) -> str:
+    return " or ".join(roles or ["any role"])
+
+
+def require_text(rows: Sequence[Row], lengths: Iterable[int], roles: Sequence[TextRole] | None) -> None:
+    """Refuse rows in which there is nothing to read. `lengths` counts the tokens read of each."""
+    for row, length in zip(rows, lengths, strict=True):
+        if not length:
             raise ProbelineError(
-                f"Row {row.id} has no text from {' or '.join(roles or ['any role'])}, so there is nothing "
+                f"Row {row.id} has no text from {roles_text(roles)}, so there is nothing "
                 "to read. Remove the row, or choose other --roles."
             )
 
@@ -190,8 +199,14 @@ class Window(NamedTuple):
 
 
 def windows(tokens: Tokens, size: int) -> Iterator[Window]:
-    """Each token to read lies in exactly one window. Windows do not depend on the text after them."""
+    """Each token to read lies in exactly one window. Windows do not depend on the text after them.
+
+    A row with nothing to read has one empty window.
+    """
     ids, read = tokens.table[:, ID], tokens.read
+    if not len(read):
+        yield Window(ids[:0], read, 0)
+        return
     # Models lean on their start token and system prompt, so every window gets the opening again.
     opening = ids[: min(tokens.opening, size // OVERLAP)]
     begin, end, lead = 0, size, ids[:0]

@@ -61,7 +61,9 @@ def compare(
         if not any(row.split == "test" for row in rows):
             raise ProbelineError("compare needs rows whose split is test. Mark some, or leave the split column out.")
         plan_validation(rows, settings)
-        store = given.stored(rows, source_of(given, activation, compute, settings.pick_layer), compute, mapper)
+        store = given.stored(
+            rows, source_of(given, activation, compute, settings.pick_layer), compute, mapper, allow_empty=True
+        )
         fitted = store.select([row for row in rows if row.split != "test"])
         for name, probe in train_each(names, fitted, settings, compute.device, mapper):
             log.info("%s: %s", name, probe.record.operating_point)

@@ -17,6 +17,7 @@ from probeline.activations.importers.stores import import_arrays, import_folder
 from probeline.activations.source import identify
 from probeline.activations.store.row_file import spool_rows
 from probeline.activations.store.store import Store, open_for_writing, resumed
+from probeline.activations.tokens import roles_text
 from probeline.api.options import ArrayColumns, Data, ExtractKwargs
 from probeline.data import Columns, Row, iter_rows
 from probeline.data.readers.sources import is_npz_folder
@@ -62,7 +63,13 @@ def extract(data: Data, output: files.PathLike, **options: Unpack[ExtractKwargs]
     rows = spool_rows(map(as_stored, given), near=Path(output))
     with mapper_for(compute.ray) as mapper, open_for_writing(output, source, rows) as shards:
         extractor_for(source, compute.device).fill(shards, rows, mapper)
-    return Store(source, rows, shards)
+    store = Store(source, rows, shards)
+    if empty := int((store.lengths == 0).sum()):
+        log.warning(
+            "%d of %d rows have no text from %s. They are left out of fitting, and never flagged.",
+            *(empty, len(store), roles_text(source.roles)),
+        )
+    return store
 
 
 def import_activations(

@@ -55,7 +55,7 @@ def leave_one_out(
             plan_validation(fold.fitted, settings)
         source = source_of(given, activation, compute, settings.pick_layer)
         with mapper_for(compute.ray) as mapper:
-            store = given.stored(given.rows, source, compute, mapper)
+            store = given.stored(given.rows, source, compute, mapper, allow_empty=True)
 
             def train_and_score(fold: SourceFold) -> Scored:
                 log.info("Training without %s, on %d rows.", visible(fold.name), len(fold.fitted))

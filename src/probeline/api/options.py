@@ -21,17 +21,20 @@ LabelValues = Iterable[Any] | None
 """One label for each array, text or conversation."""
 
 
-class ColumnOptions(TypedDict, total=False):
+class _OtherColumnOptions(TypedDict, total=False):
     text_column: str | None
     system_column: str | None
     response_column: str | None
-    label_column: str | None
     id_column: str | None
     split_column: str | None
     group_column: str | None
     dataset_column: str | None
     kind_column: str | None
     positive: str | int | None
+
+
+class ColumnOptions(_OtherColumnOptions, total=False):
+    label_column: str | None
 
 
 class ComputeOptions(TypedDict, total=False):
@@ -240,6 +243,9 @@ class ExtractKwargs(ActivationOptions, ComputeOptions, ColumnOptions, GenerateOp
 
 
 class TrainKwargs(TrainOptions, ActivationOptions, ComputeOptions, ColumnOptions): ...
+
+
+class TrainSeveralKwargs(TrainOptions, ActivationOptions, ComputeOptions, _OtherColumnOptions): ...
 
 
 class CompareKwargs(_FitOptions, ActivationOptions, ComputeOptions, ColumnOptions): ...

@@ -1,6 +1,6 @@
 """Pages that show each token's score."""
 
-from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
@@ -8,19 +8,19 @@ from probeline._util import files
 from probeline._util.cluster import mapper_for
 from probeline._util.hardware import pick_device
 from probeline._util.options import ComputeConfig, parse_options
-from probeline.activations.dataset import open_data
 from probeline.api.options import Data, LabelValues, ShowKwargs
 from probeline.data import Columns
-from probeline.probe.loading import ProbeLike, named_probes
+from probeline.probe.labels import open_for_probes
+from probeline.probe.loading import Probes, named_probes
 from probeline.report.tokens.config import ShowConfig
 from probeline.report.tokens.pages import Pages, check_pages_folder
-from probeline.report.tokens.selection import chosen_rows, common_source
+from probeline.report.tokens.selection import chosen_positions, common_source
 from probeline.report.tokens.text import spelling
 from probeline.report.tokens.tracing import traced_rows
 
 
 def show(
-    probes: ProbeLike | Sequence[ProbeLike] | Mapping[str, ProbeLike],
+    probes: Probes,
     data: Data,
     output: files.PathLike | None = None,
     *,
@@ -28,7 +28,7 @@ def show(
     model: str | None = None,
     **options: Unpack[ShowKwargs],
 ) -> Pages:
-    """Make pages that show each token's score. Several probes, such as one for each layer, share the pages.
+    """Make pages that show each token's score. Several probes, also of different layers and roles, share the pages.
 
     Args:
         probes: A probe or the path of its file, a list of those, or a dictionary of them by name.
@@ -49,10 +49,12 @@ def show(
     named = sorted(named_probes(probes), key=lambda each: each[1].record.source.layers)
     if output is not None:
         check_pages_folder(Path(output))
-    with open_data(data, columns, "optional", labels) as given, mapper_for(compute.ray) as mapper:
-        rows = chosen_rows(given.rows, settings)
-        store = given.stored(rows, common_source(named, given, compute, model), compute, mapper)
-        traced = traced_rows([probe for _, probe in named], store, pick_device(compute.device))
+    with open_for_probes(named, data, columns, "optional", labels) as (given, own), mapper_for(compute.ray) as mapper:
+        chosen = chosen_positions(given.rows, own, settings)
+        shown = replace(given, rows=[own[0].rows[at] for at in chosen])
+        store = shown.stored(shown.rows, common_source(named, shown, compute, model), compute, mapper, allow_empty=True)
+        by_row = [[each.rows[at].label for each in own] for at in chosen]
+        traced = traced_rows([probe for _, probe in named], store, by_row, pick_device(compute.device))
     pages = Pages(named, traced, spelling(store.source), settings)
     if output is not None:
         pages.save(output)

@@ -2,9 +2,10 @@
 
 import os
 from dataclasses import dataclass
+from itertools import takewhile
 from json import dumps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
@@ -45,41 +46,63 @@ def train(
 
     Args:
         data: Files or folders of labelled rows, or a store.
-        output: The probe file to write.
+        output: The probe file to write. With --label-column a,b,c, a folder for a.probe, b.probe and c.probe.
         name: The probe's name. Default: the label column, if one is named, or else the file's stem.
     """
-    check_outputs((output, PROBE), inputs=[input_paths(data), activation and activation.model])
-    probe = probeline.train(one_or_several(data), name=name, **options(activation, training, compute, columns))
-    probe.save(output)
-    print(f"{output}: {probe}")
+    from probeline.training.concepts import probe_paths
+
+    settings = options(activation, training, compute, columns)
+    trained: Any = probeline.train(one_or_several(data), name=name, output=output, **settings)
+    if not isinstance(trained, dict):
+        print(f"{output}: {trained}")
+        return
+    for column, path in probe_paths(output, list(trained)).items():
+        print(f"{path}: {trained[column]}")
 
 
 def calibrate(
     probe: Path,
-    data: Path,
+    data: Path | None = None,
     /,
     *,
     output: Output,
     max_fpr: float | None = None,
+    threshold: float | None = None,
     weights: WeightArgs | None = None,
-    model: ModelFlag = None,
+    model: str | None = None,
     compute: ComputeFlags = None,
     columns: ColumnFlags = None,
 ) -> None:
-    """Set a probe's threshold on new traffic.
+    """Set a probe's threshold on new traffic, or move it to another model.
 
     Args:
         probe: A probe file.
         data: A file of rows that the probe has not seen, or a store.
         output: The probe file to write.
         max_fpr: Promise this false-positive rate, with 95% confidence. Rows without a label count as negatives.
+        threshold: Flag logits from this one on. It needs no data.
+        model: A fine-tune, an adapter or a quantised copy to move the probe to, or its own model's new place.
     """
-    check_outputs((output, PROBE), inputs=[input_paths(data), model])
-    calibrated = probeline.calibrate(
-        probe, data, max_fpr=max_fpr, weights=changed(weights), model=model, **options(compute, columns)
-    )
+    from probeline.report.model_change import model_change_text
+
+    check_outputs((output, PROBE), inputs=[data and input_paths(data), model])
+    rule: dict[str, Any] = {"max_fpr": max_fpr, "threshold": threshold, "weights": changed(weights)}
+    calibrated = probeline.calibrate(probe, data, model=model, **rule, **options(compute, columns))
     calibrated.save(output)
     print(f"{output}: {calibrated}")
+    if model and (text := model_change_text(calibrated.record)):
+        print(f"\n{text}")
+
+
+def info(target: Path, /, *, json: bool = False) -> None:
+    """Say what a probe or a store holds.
+
+    Args:
+        target: A probe file, or a store.
+        json: Print JSON instead of a table.
+    """
+    facts = probeline.info(target)
+    print(dumps(facts.to_dict(), indent=2) if json else facts)
 
 
 HiddenFlag = Annotated[str | None, Parameter(show=False)]
@@ -98,9 +121,7 @@ class ScoreColumnArgs(Columns):
 
 
 def score(
-    probe: Path,
-    /,
-    *data: Path,
+    *paths: Path,
     text: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
     model: ModelFlag = None,
     deferral: DeferralFlags = None,
@@ -111,16 +132,21 @@ def score(
     """Score rows or one text, as JSON Lines.
 
     Args:
-        probe: A probe file.
-        data: Files or folders of rows, - for standard input, or a store.
+        paths: One or more probe files, then files or folders of rows, - for standard input, or a store.
         text: One text to score instead.
     """
+    from probeline.probe.loading import names_probe
+
+    if not paths:
+        raise ProbelineError("Name one or more probes, then the data: probeline score PROBE... DATA")
+    probes = [paths[0], *takewhile(names_probe, paths[1:])]
+    data = paths[len(probes) :]
     for path in data:
         if not (is_pipe(path) or os.path.exists(path)):  # noqa: PTH110 - a long text must not raise
             raise ProbelineError(f"There is no file or store {str(path)!r}. To score a text, put --text before it.")
-    given = one_or_several(data) if data else None
-    for each in probeline.iter_scores(probe, given, text=text, model=model, **options(deferral, llm, compute, columns)):
-        print(dumps(vars(each)), flush=True)
+    given, settings = one_or_several(data) if data else None, options(deferral, llm, compute, columns)
+    for each in probeline.iter_scores(one_or_several(probes), given, text=text, model=model, **settings):
+        print(dumps(each.to_dict()), flush=True)
 
 
 def share(probe: str, place: str, /, *, sharing: Annotated[ShareConfig | None, flags("Sharing")] = None) -> None:

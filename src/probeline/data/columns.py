@@ -41,6 +41,25 @@ class Columns:
     """The label value that means 1, the class to detect."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class ConceptColumns(Columns):
+    """For a table whose label columns stay in each row's `extra`, to be read later by `labelled_by`."""
+
+    concepts: tuple[str, ...] = ()
+
+
+def listed_columns(text: str) -> list[str]:
+    """The names in `a,b,c`."""
+    return list(filter(None, map(str.strip, text.split(","))))
+
+
+def concept_names(columns: Columns) -> tuple[str, ...]:
+    """The folded headers of the label columns that stay in `extra`: the `concepts`, or those listed with commas."""
+    if isinstance(columns, ConceptColumns):
+        return tuple(map(fold, columns.concepts))
+    return tuple(listed_columns(text)) if "," in (text := chosen(columns, "label") or "") else ()
+
+
 def chosen(columns: Columns, field: str) -> str | None:
     """The name that the user gave for a field's column."""
     name = getattr(columns, f"{field}_column")
@@ -48,7 +67,12 @@ def chosen(columns: Columns, field: str) -> str | None:
 
 
 def names_of(columns: Columns, field: str) -> tuple[str, ...]:
-    """The folded headers under which a field is looked for."""
+    """The folded headers that hold a field, and so no part of a conversation."""
+    return value_names(columns, field) + (concept_names(columns) if field == "label" else ())
+
+
+def value_names(columns: Columns, field: str) -> tuple[str, ...]:
+    """The folded headers under which the value of a field is looked for."""
     name = chosen(columns, field)
     if name is not None:
         return (name,) if name else ()
@@ -58,7 +82,7 @@ def names_of(columns: Columns, field: str) -> tuple[str, ...]:
     taken = field not in ("label", "id") and any(
         chosen(columns, other) == field for other in ("text", "system", "response", *FIELDS)
     )
-    return () if taken else (field,)
+    return () if taken or field in concept_names(columns) else (field,)
 
 
 def filled_header(cells: Mapping[str, Any], headers: Iterable[str], field: str) -> str | None:

@@ -13,7 +13,7 @@ from probeline._util.batching import growing_batches, ready_batches
 from probeline._util.errors import ProbelineError, some
 from probeline._util.progress import log
 from probeline.data.building import Draft, Labels, Problems, RowBuilder
-from probeline.data.columns import FIELDS, Columns, chosen, filled_header, names_of
+from probeline.data.columns import FIELDS, Columns, chosen, concept_names, filled_header, value_names
 from probeline.data.formats import ConversationReader, expected_headers, unpack
 from probeline.data.marks import is_spans, read_mark
 from probeline.data.readers.containers import is_untyped
@@ -134,9 +134,15 @@ class _RowReader:
     def _match_headers(self, records: Sequence[Record]) -> None:
         found = list(dict.fromkeys(header for record in records for header in record.cells))
         for field, headers in self._headers.items():
-            names = names_of(self._columns, field)
+            names = value_names(self._columns, field)
             headers.extend([header for header in found if fold(header) in names and header not in headers])
             needed = (field == "label" and self._labels == "required") or chosen(self._columns, field)
+            if (
+                field == "label"
+                and self._labels == "optional"
+                and set(concept_names(self._columns)) & set(map(fold, found))
+            ):
+                continue
             if needed and not headers and not (self._labels == "ignore" and field in LABEL_FIELDS):
                 raise ProbelineError(
                     f"{self._name} has no column {' or '.join(map(show, names[:2] or [field]))}. "

@@ -155,6 +155,11 @@ class Row:
     def text(self) -> str:
         return "\n\n".join(message.text for message in self.messages)
 
+    @property
+    def has_structure(self) -> bool:
+        """Whether it holds tools or reasoning, so that its plain and native renderings may differ."""
+        return any(message.has_structure for message in self.messages)
+
     def flattened(self) -> "Row":
         """The row with each message's plain form as its content, as stores of format 1 hold it."""
         return replace(self, messages=tuple(Message(message.role, message.text) for message in self.messages))

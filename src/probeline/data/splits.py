@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from probeline._util.errors import ProbelineError, some
+from probeline._util.errors import ProbelineError, naming, some
 from probeline._util.progress import log
 from probeline.data.contradictions import check_contradictions
 from probeline.data.families import families_of, fingerprint, has_content, hash64, recognised
@@ -17,6 +17,8 @@ from probeline.data.values import show
 SHARES: dict[Split, float] = {"train": 0.6, "validation": 0.2, "test": 0.2}
 CARVED: dict[Split, float] = {"train": 0.75, "validation": 0.25}
 FITTED: tuple[Split, ...] = ("train", "validation")
+Classes = Sequence[tuple[Any, ...]]
+"""The classes that each row belongs to: its label, or one for each concept that labels it."""
 
 
 def prepare_splits(rows: Sequence[Row], *, seed: int = 0, roles: Sequence[str] | None = None) -> list[Row]:
@@ -28,6 +30,36 @@ def prepare_splits(rows: Sequence[Row], *, seed: int = 0, roles: Sequence[str] |
         raise ProbelineError(f"Training needs a label on every row. These have none: {_ids(unlabelled)}.")
     _need_both_classes(rows, "The data")
     check_contradictions(rows, roles)
+    return _in_splits(rows, _assigned(rows, [(row.label,) for row in rows], seed))
+
+
+def shared_splits(
+    concepts: Mapping[str, Sequence[Row]], *, seed: int = 0, roles: Sequence[str] | None = None
+) -> dict[str, list[Row]]:
+    """What `prepare_splits` gives for each concept's labelled rows, with each row in the same split for all.
+
+    Every concept lists the same rows in the same order, each with its label for that concept or with none.
+    """
+    for name, rows in concepts.items():
+        with naming(f"Column {show(name)}"):
+            _need_both_classes(labelled := [row for row in rows if row.label is not None], "The data")
+            check_contradictions(labelled, roles)
+    classes = [
+        tuple((number, row.label) for number, row in enumerate(copies) if row.label is not None)
+        for copies in zip(*concepts.values(), strict=True)
+    ]
+    # A row's dataset defaults to its kind, which differs between concepts.
+    first = next(iter(concepts.values()))
+    splits = _assigned([replace(row, dataset=None) if row.dataset == row.kind else row for row in first], classes, seed)
+    found = {}
+    for name, rows in concepts.items():
+        with naming(f"Column {show(name)}"):
+            found[name] = _in_splits(rows, {at: split for at, split in splits.items() if rows[at].label is not None})
+    return found
+
+
+def _assigned(rows: Sequence[Row], classes: Classes, seed: int) -> dict[int, Split | None]:
+    """The split of each row that is kept, by position."""
     unsplit = [row for row in rows if row.split is None]
     if 0 < len(unsplit) < len(rows):
         raise ProbelineError(f"These rows have no split: {_ids(unsplit)}. Give one to every row or to none.")
@@ -35,7 +67,7 @@ def prepare_splits(rows: Sequence[Row], *, seed: int = 0, roles: Sequence[str] |
     families = families_of(rows)
     splits = {at: row.split for at, row in enumerate(rows)}
     if unsplit:
-        splits.update(_deal_splits(rows, families, SHARES, seed))
+        splits.update(_deal_splits(rows, families, SHARES, seed, classes))
     else:
         if leaked := _leaked(rows, families):
             log.warning(
@@ -47,12 +79,19 @@ def prepare_splits(rows: Sequence[Row], *, seed: int = 0, roles: Sequence[str] |
                 del splits[at]
         if not any(row.split == "validation" for row in rows):
             train = [[at for at in family if splits.get(at) == "train"] for family in families]
-            splits.update(_deal_splits(rows, [family for family in train if family], CARVED, seed))
+            splits.update(_deal_splits(rows, [family for family in train if family], CARVED, seed, classes))
+    return splits
 
+
+def _in_splits(rows: Sequence[Row], splits: Mapping[int, Split | None]) -> list[Row]:
     kept = [rows[at] if rows[at].split == split else replace(rows[at], split=split) for at, split in splits.items()]
-    for split in FITTED:
-        _need_both_classes([row for row in kept if row.split == split], f"The {split} split")
+    require_fittable(kept)
     return kept
+
+
+def require_fittable(rows: Sequence[Row]) -> None:
+    for split in FITTED:
+        _need_both_classes([row for row in rows if row.split == split], f"The {split} split")
 
 
 def validation_thirds(rows: Sequence[Row], seed: int) -> list[list[Row]]:
@@ -165,23 +204,26 @@ def _deal(
 
 
 def _deal_splits(
-    rows: Sequence[Row], families: list[list[int]], shares: dict[Split, float], seed: int
+    rows: Sequence[Row], families: list[list[int]], shares: dict[Split, float], seed: int, classes: Classes = ()
 ) -> dict[int, Split]:
-    """Each row's split, by position. Families are dealt in seeded order, stratified by label and dataset."""
-    total = Counter((rows[at].label, rows[at].dataset) for family in families for at in family)
+    """Each row's split, by position. Families are dealt in seeded order, stratified by class and dataset."""
+    classes = classes or [(row.label,) for row in rows]
+    total = Counter((each, rows[at].dataset) for family in families for at in family for each in classes[at])
 
     def turn(family: list[int]) -> tuple[int, int]:
         # Families too big to even out later go first. The order rests on content, never on position.
         members = [rows[at] for at in family]
-        big = len(family) > max(1, sum(total[row.label, row.dataset] for row in members) / len(family) / 10)
+        peers = sum(min((total[each, rows[at].dataset] for each in classes[at]), default=len(rows)) for at in family)
+        big = len(family) > max(1, peers / len(family) / 10)
         name = min(str(fingerprint(row) if has_content(row) else row.group or row.id) for row in members)
         return -len(family) if big else 0, hash64(f"{seed} {name}")
 
     def strata(family: list[int]) -> dict[object, float]:
         counts: dict[object, float] = defaultdict(float)
         for at in family:
-            counts[rows[at].label, rows[at].dataset] += 1
-            counts[rows[at].label] += 0.5  # keeps the shares when datasets are too small to divide
+            for each in classes[at]:
+                counts[each, rows[at].dataset] += 1
+                counts[each] += 0.5  # keeps the shares when datasets are too small to divide
         return counts
 
     ordered, splits = sorted(families, key=turn), list(shares)
@@ -189,19 +231,19 @@ def _deal_splits(
     for family, part in zip(ordered, _deal(map(strata, ordered), list(shares.values())), strict=True):
         dealt[splits[part]].append(family)
     for split in FITTED:
-        for label in (0, 1):
-            _ensure(rows, dealt, split, label)
+        for wanted in sorted({each for each, _ in total}):
+            _ensure(classes, dealt, split, wanted)
     return {at: split for split, given in dealt.items() for family in given for at in family}
 
 
-def _ensure(rows: Sequence[Row], dealt: dict[Split, list[list[int]]], split: Split, label: int) -> None:
+def _ensure(classes: Classes, dealt: dict[Split, list[list[int]]], split: Split, wanted: Any) -> None:
     """If a split lacks a class, move in a family that another split can spare."""
-    if any(rows[at].label == label for family in dealt[split] for at in family):
+    if any(wanted in classes[at] for family in dealt[split] for at in family):
         return
     for donor in reversed(dealt):
-        classes = [{rows[at].label for at in family} for family in dealt[donor]]
-        holders = Counter(held for each in classes for held in each)
-        for position, each in enumerate(classes):
-            if label in each and (donor == "test" or all(holders[held] > 1 for held in each)):
+        held = [{each for at in family for each in classes[at]} for family in dealt[donor]]
+        holders = Counter(each for own in held for each in own)
+        for position, own in enumerate(held):
+            if wanted in own and (donor == "test" or all(holders[each] > 1 for each in own)):
                 dealt[split].append(dealt[donor].pop(position))
                 return

@@ -7,7 +7,7 @@ import numpy as np
 
 from probeline._util.progress import log
 from probeline.data import Row
-from probeline.deferral.decide import Decision, decide, decide_on
+from probeline.deferral.decide import NOTHING_TO_READ, Decision, decide, decide_on
 from probeline.evaluation import Decided, Scored
 from probeline.llm.judge import Judge, JudgeVerdict, NoVerdict
 from probeline.llm.judge_set import verdicts_on
@@ -46,8 +46,8 @@ def judged_methods(
 def _cascaded(method: Scored, probe: Probe, judge: str, verdicts: Sequence[JudgeVerdict]) -> Decided:
     """What `score` would decide with these verdicts."""
     decisions = [
-        decide_on(logit, verdict, probe.record.policy, probe.threshold)
-        for logit, verdict in zip(method.logits.tolist(), verdicts, strict=True)
+        decide_on(logit, verdict, probe.record.policy, probe.threshold) if tokens else NOTHING_TO_READ
+        for logit, tokens, verdict in zip(method.logits.tolist(), method.tokens, verdicts, strict=True)
     ]
     by = [each.decided_by for each in decisions]
     flagged = np.array([each.flagged for each in decisions])

@@ -36,6 +36,19 @@ class Decision:
     judge_probability: float | None = None
 
 
+NOTHING_TO_READ = Decision(False, "probe", "nothing to read: there is no text from the probe's roles")
+
+
+def judges_for(policies: Sequence["Policy | None"], llm: LLMConfig, config: JudgeConfig) -> list[Judge | None]:
+    """The judge of each of several probes. Those without a policy ask none, and each of the others its own question."""
+    deferring = sum(policy is not None for policy in policies)
+    if deferring > 1 and (config.prompt or config.concept):
+        raise ProbelineError(
+            "Several of these probes ask a judge, each its own question. Leave out --prompt and --concept."
+        )
+    return [judge_for(policy, llm, config) if policy or not deferring else None for policy in policies]
+
+
 def judge_for(policy: "Policy | None", llm: LLMConfig, config: JudgeConfig) -> Judge | None:
     """The judge for a probe's policy. There is none unless the user names an LLM or an endpoint."""
     if policy is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,15 @@ from probeline._util.cluster import mapper_for
 from probeline._util.errors import ProbelineError
 from probeline._util.options import ComputeConfig
 from probeline._util.progress import log
-from probeline.activations.dataset import open_data
 from probeline.data import Columns, Row, fingerprint, held_out, prepare_splits, seen_hashes
 from probeline.data.families import families_of
+from probeline.deferral.decide import NOTHING_TO_READ
 from probeline.deferral.results import Cascade
 from probeline.evaluation.probes import scored
-from probeline.llm.judge import Judge
+from probeline.llm.judge import Judge, JudgeVerdict
 from probeline.llm.judge_set import verdicts_on
 from probeline.llm.question import Question
+from probeline.probe.labels import open_for_probe
 from probeline.probe.probe import Probe
 from probeline.probe.record import Policy
 
@@ -31,13 +33,16 @@ def scores_table(
 ) -> tuple[list[dict[str, Any]], list[Row]]:
     """The table, and its validation rows."""
 
-    with open_data(data, columns, "required") as given, mapper_for(compute.ray) as mapper:
+    with open_for_probe(probe, data, columns, "required") as given, mapper_for(compute.ray) as mapper:
         validation, test = _splits(given.rows, set(probe.seen.tolist()))
         if len({row.label for row in validation}) < 2:
             raise ProbelineError("The validation rows hold one class. Fitting a band needs both.")
         rows = [*validation, *test]
         scores = scored("", probe, given, rows, compute, model, mapper)
-    (verdicts,) = verdicts_on(rows, {"": judge}).values()
+    # A row with nothing to read is never deferred, and never flagged.
+    (asked,) = verdicts_on(list(compress(rows, scores.tokens)), {"": judge}).values()
+    answers = iter(asked)
+    verdicts = [next(answers) if tokens else JudgeVerdict(0, reason=NOTHING_TO_READ.reason) for tokens in scores.tokens]
     lines = [
         {name: getattr(row, name) for name in ("id", "split", "dataset", "kind", "group", "label")}
         | {"logit": float(logit), "tokens": int(tokens), "judge": verdict.flagged}

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from probeline._util import files, outputs
 from probeline._util.outputs import check_outputs
@@ -32,4 +32,4 @@ def run_demo(folder: Path, model: str, **compute: Any) -> Evaluation:
         log.info("Training the %s probe.", arch)
         probes[arch] = train(store, arch=arch, **compute)
         probes[arch].save(folder / f"{arch}.probe")
-    return evaluate(probes, store, report=folder / REPORT, **compute)
+    return cast(Evaluation, evaluate(probes, store, report=folder / REPORT, **compute))

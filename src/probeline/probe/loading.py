@@ -2,17 +2,35 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from probeline._util import files
 from probeline._util.errors import ProbelineError
+from probeline._util.outputs import PROBE
+from probeline.probe import hub
 from probeline.probe.probe import Probe
 
 ProbeLike = Probe | files.PathLike
-Probes = ProbeLike | Sequence[ProbeLike] | Mapping[str, ProbeLike]
+SeveralProbes = Sequence[ProbeLike] | Mapping[str, ProbeLike]
+Probes = ProbeLike | SeveralProbes
 
 
 def as_probe(probe: ProbeLike) -> Probe:
     return probe if isinstance(probe, Probe) else Probe.load(probe)
+
+
+def is_one_probe(probes: Probes) -> bool:
+    return isinstance(probes, Probe | str | os.PathLike)
+
+
+def names_probe(path: Path) -> bool:
+    """Whether a command's argument is meant as a probe, and not as data. A pipe is not read."""
+    if hub.address_in(path) or path.suffix == ".probe":
+        return True
+    try:
+        return (file := Path(hub.probe_file(path))).is_file() and PROBE.matches(file)
+    except OSError:
+        return False
 
 
 def named_probes(probes: Probes) -> list[tuple[str, Probe]]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import safetensors.torch
@@ -75,10 +76,7 @@ class Probe:
     @cached_property
     def hash(self) -> str:
         """Twelve hex digits that follow its weights and thresholds, and survive copying, renaming and sharing."""
-        record, band = self.record, self.record.policy and (self.record.policy.low, self.record.policy.high)
-        reads = record.architecture, record.options, record.members, record.source.layers, record.source.roles
-        facts = json.dumps([reads, record.threshold, record.peak_threshold, band], sort_keys=True)
-        return bytes(_checksum(facts, _modules(self.network, self.scaler).state_dict()).tolist()).hex()[:12]
+        return probe_hash(self.record, _modules(self.network, self.scaler).state_dict())
 
     @property
     def threshold(self) -> float:
@@ -147,21 +145,7 @@ class Probe:
     def load(cls, path: files.PathLike, trust: files.PathLike | None = None) -> "Probe":
         """`trust` is the file with the code of an evolved or a user's architecture, which is then run."""
         stem, path = Path(path).stem, hub.probe_file(path)
-        if not Path(path).is_file():
-            raise ProbelineError(f"There is no probe file at {path}. Make one with train.")
-        try:
-            with safetensors.safe_open(path, "pt") as file:
-                text = (file.metadata() or {})["probeline"]
-                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-            checksum = tensors.pop("checksum")
-        except (safetensors.SafetensorError, KeyError) as error:
-            raise ProbelineError(f"{path} is not a probe file, or is damaged ({error}).") from error
-        record = parse_record(ProbeRecord, text, path)
-        if checksum.tolist() != _checksum(text, tensors).tolist():
-            raise ProbelineError(f"{path} is damaged: its content does not match its checksum. Restore a copy.")
-        if "seen" not in tensors or not record.members or not set(record.members) <= set(range(len(record.seeds))):
-            raise ProbelineError(f"{path} is damaged: it lacks its seen rows, or a member's seed. Restore a copy.")
-        seen, witness = tensors.pop("seen").numpy(), tensors.pop("witness", None)
+        record, tensors, seen, witness = read_probe_file(path)
         evolved.admit(record.architecture, trust, path)
         network = build(record.architecture, [each.seed for each in record.seeds], record.width, record.options)
         scaler = Scaler(record.width)
@@ -175,6 +159,42 @@ class Probe:
                 f"{path} was saved with another definition of {record.architecture}. Restore that code, or train again."
             ) from error
         return cls(record, network, scaler, seen, stem)
+
+
+class ProbeFile(NamedTuple):
+    record: ProbeRecord
+    weights: dict[str, Tensor]
+    """Those of the network and the scaler."""
+    seen: np.ndarray
+    witness: Tensor | None
+
+
+def read_probe_file(path: files.PathLike) -> ProbeFile:
+    """The checked content of a local file. No architecture is built, so none of a user's code runs."""
+    if not Path(path).is_file():
+        raise ProbelineError(f"There is no probe file at {path}. Make one with train.")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            text = (file.metadata() or {})["probeline"]
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        checksum = tensors.pop("checksum")
+    except (safetensors.SafetensorError, KeyError) as error:
+        raise ProbelineError(f"{path} is not a probe file, or is damaged ({error}).") from error
+    record = parse_record(ProbeRecord, text, path)
+    if checksum.tolist() != _checksum(text, tensors).tolist():
+        raise ProbelineError(f"{path} is damaged: its content does not match its checksum. Restore a copy.")
+    if "seen" not in tensors or not record.members or not set(record.members) <= set(range(len(record.seeds))):
+        raise ProbelineError(f"{path} is damaged: it lacks its seen rows, or a member's seed. Restore a copy.")
+    seen, witness = tensors.pop("seen").numpy(), tensors.pop("witness", None)
+    return ProbeFile(record, tensors, seen, witness)
+
+
+def probe_hash(record: ProbeRecord, weights: dict[str, Tensor]) -> str:
+    """Audit logs hold this hash, so what goes into it must never change."""
+    reads = record.architecture, record.options, record.members, record.source.layers, record.source.roles
+    band = record.policy and (record.policy.low, record.policy.high)
+    facts = json.dumps([reads, record.threshold, record.peak_threshold, band], sort_keys=True)
+    return bytes(_checksum(facts, weights).tolist()).hex()[:12]
 
 
 def finite(logits: np.ndarray, rows: Sequence[Row]) -> np.ndarray:

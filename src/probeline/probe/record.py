@@ -12,7 +12,9 @@ from probeline.llm.question import Question
 from probeline.metrics import ErrorWeights
 from probeline.metrics.thresholds import FALLBACK_FPR, MIN_RECALL
 
-ThresholdRule = Literal["default weights", "given weights", "fallback", "promise", "search objective"]
+ThresholdRule = Literal[
+    "default weights", "given weights", "given threshold", "fallback", "promise", "search objective"
+]
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,29 @@ class OperatingPoint:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ModelChange:
+    """What a probe lost when `calibrate` moved it to another model, on the rows of that calibration.
+
+    What needs the old model is None if that was not at hand. An AUROC is None unless the rows have both classes.
+    """
+
+    old_weights: str
+    """The old model's `Source.weights`."""
+    before: OperatingPoint | None = None
+    """The old threshold on the old model."""
+    unchanged: OperatingPoint
+    """The old threshold on the new model."""
+    auroc_before: float | None = None
+    auroc_after: float | None = None
+    correlation: float | None = None
+    """Pearson's, between the logits on the two models."""
+    mean_shift: float | None = None
+    """The mean of each row's new logit minus its old one."""
+    same_decision: float | None = None
+    """The share of rows that the moved probe decides as the old one did on the old model."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class ProbeRecord:
     format: Literal["probeline-probe"] = "probeline-probe"
     version: Literal[1, 2] = 2
@@ -92,6 +117,8 @@ class ProbeRecord:
     named_after_file: bool = False
     label_column: str | None = None
     """The column that held its labels, if one was named."""
+    positive: str | None = None
+    """The value in that column that meant 1, if one was named."""
     source: Source
     width: PositiveInt
     architecture: str
@@ -105,6 +132,8 @@ class ProbeRecord:
     """The same for `peak_threshold`."""
     promise: Promise | None = None
     policy: Policy | None = None
+    model_change: ModelChange | None = None
+    """Set if its last calibration moved it from another model."""
     weights: ErrorWeights = field(default_factory=ErrorWeights)
     validation_error: FiniteFloat | None = None
     seeds: tuple[SeedResult, ...]
@@ -112,3 +141,37 @@ class ProbeRecord:
     members: tuple[int, ...]
     """Positions in `seeds`. The probe's logit is the mean of theirs."""
     training: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def chosen_name(self) -> str | None:
+        """The name, unless it came from a file."""
+        return None if self.named_after_file else self.name
+
+
+def record_facts(record: ProbeRecord) -> dict[str, object]:
+    """What a model card and `info` say about a probe, each under its title."""
+    source, promise, weights, error = record.source, record.promise, record.weights, record.validation_error
+    facts = {
+        "name": record.name,
+        "model": source,
+        "revision": source.revision,
+        "moved from": record.model_change and f"the model with weights {record.model_change.old_weights[:8]}",
+        "layers": ", ".join(map(str, source.layers)),
+        "roles read": ", ".join(source.roles or ["all"]),
+        "architecture": ", ".join([record.architecture, *(f"{key} {value}" for key, value in record.options.items())]),
+        "flags a logit from": f"{record.threshold:.4f}",
+        "on the rows that set the threshold": record.operating_point,
+        "a live monitor reads": "prompts" if record.peak_threshold is None else "prompts and responses",
+        "live, flags a logit from": None if record.peak_threshold is None else f"{record.peak_threshold:.4f}",
+        "live, on the same rows": record.peak_operating_point,
+        "weighted error on validation rows": None if error is None else f"{error:.2%}",
+        "error weights": ", ".join(f"{name} {value:g}" for name, value in vars(weights).items()),
+        "false alarms": promise
+        and f"at most {100 * promise.max_fpr:g}% with {promise.confidence:.0%} confidence, from {promise.rows:,} rows",
+        "cascade": record.policy and "defers uncertain rows to a judge",
+        "training rows": record.training.get("train_rows"),
+        "validation rows": record.training.get("validation_rows"),
+        "recipe": record.training.get("recipe"),
+        "probeline version": record.training.get("probeline"),
+    }
+    return {title: value for title, value in facts.items() if value is not None}

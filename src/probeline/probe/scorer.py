@@ -1,55 +1,60 @@
-"""Scoring many rows, from stored activations or straight from the model."""
+"""Scoring many rows with probes of one model, from stored activations or straight from the model."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from functools import cached_property
+from itertools import chain
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from probeline._util.hardware import pick_device
 from probeline._util.jobs import Mapper, batched_by_size
 from probeline._util.progress import progress
-from probeline.activations.extractor import extractor_for, missing_rows
+from probeline.activations.extractor import Extractor, extractor_for, missing_rows
 from probeline.activations.source import Source
 from probeline.activations.store.repair import CacheShards
-from probeline.activations.store.shards import DamagedShard, Shards
+from probeline.activations.store.shards import DamagedShard, Piece, Shards
 from probeline.activations.store.store import Store
+from probeline.activations.tokens import in_roles
 from probeline.data import Row
-from probeline.probe.probe import Probe
+from probeline.probe.probe import Probe, finite
+from probeline.probe.scoring import RowLogits
 
 STORED_JOB_TOKENS = 1 << 21
 
 FRESH_JOB_CHARACTERS = 1 << 17
-REMEMBERED_ROWS = 100_000
-"""So many recent conversations are not scored again when they recur in a later batch."""
+SHARED_VALUES = 1 << 24
+"""So many fresh activations are held while several probes read them in turn."""
+NO_TEXT = -np.inf
+"""The logit of a row with no text from the probe's roles. It lies below every threshold."""
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """Scores rows from `shards` where they are stored, and straight from the model where they are not."""
+    """Scores rows from `shards` where they are stored, and straight from the model where they are not.
 
-    probe: Probe
+    `source` has the layers and roles of all the probes, so the model runs once for them.
+    """
+
+    probes: Sequence[Probe]
     source: Source
     shards: Shards
     device: str | None
     every_seed: bool = False
 
-    def stream(self, batches: Iterable[list[Row]], mapper: Mapper = map) -> Iterator[tuple[list[Row], np.ndarray]]:
-        """Each batch with its logits, as `all` gives them."""
-        recent: dict[str, np.ndarray] = {}
-        done = 0
-        for rows in batches:
-            if new := [row for row in rows if row.key not in recent]:
-                logits = self.all(new, mapper, f"Scoring rows {done + 1:,} to {done + len(rows):,}")
-                recent.update((row.key, own.copy()) for row, own in zip(new, logits, strict=True))
-            yield rows, np.stack([recent[row.key] for row in rows])
-            done += len(rows)
-            for key in list(islice(recent, max(0, len(recent) - REMEMBERED_ROWS))):
-                del recent[key]
+    @classmethod
+    def of(cls, probes: Sequence[Probe], store: Store, device: str | None, every_seed: bool = False) -> "Scorer":
+        return cls(probes, store.wider or store.source, store.shards, device, every_seed)
 
-    def all(self, rows: Sequence[Row], mapper: Mapper = map, title: str = "Scoring") -> np.ndarray:
-        """`[rows, members]`, or `[rows, seeds]`."""
+    @cached_property
+    def _extractor(self) -> Extractor:
+        """Kept here, so that scorers of different models can take turns without loading them again."""
+        return extractor_for(self.source, self.device)
+
+    def all(self, rows: Sequence[Row], mapper: Mapper = map, title: str = "Scoring") -> list[np.ndarray]:
+        """For each probe `[rows, members]`, or `[rows, seeds]`. They are finite, or `NO_TEXT`."""
         places = self.shards.places
         stored = sorted(
             {row.key: row for row in rows if row.key in places}.values(), key=lambda row: places[row.key][0]
@@ -66,21 +71,52 @@ class Scorer:
                 parts.append(part)
                 advance(1)
         position = {row.key: at for at, row in enumerate(chain(stored, fresh))}
-        return np.concatenate(parts)[[position[row.key] for row in rows]]
+        order = [position[row.key] for row in rows]
+        return [np.concatenate(own)[order] for own in zip(*parts, strict=True)]
 
-    def _job(self, rows: list[Row]) -> np.ndarray:
+    def _job(self, rows: list[Row]) -> list[np.ndarray]:
         if all(row.key in self.shards.places for row in rows):
             try:
-                return self._logits(Store(self.source, rows, self.shards).stream(), rows)
+                return _checked(self._from_shards(rows), rows)
             except DamagedShard:
                 if not isinstance(self.shards, CacheShards):
                     raise
-        return self._logits(self._extracted(rows), rows)
+        return _checked(self._from_model(rows), rows)
 
-    def _logits(self, pieces: Iterator[tuple[int, Tensor]], rows: list[Row]) -> np.ndarray:
-        return self.probe.seed_logits(pieces, rows, pick_device(self.device), every_seed=self.every_seed)
+    def _started(self, count: int) -> list[RowLogits]:
+        return [RowLogits(*probe.parts(pick_device(self.device), self.every_seed), count) for probe in self.probes]
 
-    def _extracted(self, rows: list[Row]) -> Iterator[tuple[int, Tensor]]:
-        position = {row.key: at for at, row in enumerate(rows)}
-        for piece in extractor_for(self.source, self.device).pieces(rows):
-            yield position[piece.key], piece.hidden.transpose(0, 1).flatten(1)
+    def _from_shards(self, rows: list[Row]) -> list[RowLogits]:
+        store, found = Store(self.source, rows, self.shards), self._started(len(rows))
+        for probe, logits in zip(self.probes, found, strict=True):
+            logits.add(store.as_read_by(probe.record.source).stream())
+        return found
+
+    def _from_model(self, rows: list[Row]) -> list[RowLogits]:
+        position, found = {row.key: at for at, row in enumerate(rows)}, self._started(len(rows))
+        pieces = self._extractor.pieces(rows)
+        shared = batched_by_size(pieces, lambda piece: piece.hidden.numel(), SHARED_VALUES)
+        for batch in shared if len(self.probes) > 1 else [pieces]:
+            for probe, logits in zip(self.probes, found, strict=True):
+                logits.add((position[piece.key], self._part(piece, probe.record.source)) for piece in batch)
+        return found
+
+    def _part(self, piece: Piece, reader: Source) -> Tensor:
+        """`[tokens, layers * width]`, of the layers and roles of `reader`."""
+        layers = [piece.hidden[self.source.layers.index(layer)] for layer in reader.layers]
+        x = layers[0] if len(layers) == 1 else torch.cat(layers, dim=1)
+        if reader.roles is None or reader.roles == self.source.roles:
+            return x
+        return x[torch.from_numpy(in_roles(piece.table, reader.roles))]
+
+
+def _checked(found: Sequence[RowLogits], rows: Sequence[Row]) -> list[np.ndarray]:
+    for each in found:
+        finite(np.where(each.has_tokens[:, None], each.logits, 0), rows)
+    return [np.where(each.has_tokens[:, None], each.logits, NO_TEXT) for each in found]
+
+
+def with_finite_floor(logits: np.ndarray, threshold: float) -> np.ndarray:
+    """For metrics, which need numbers: `NO_TEXT` becomes 1 less than the threshold and than every other logit."""
+    has_text = logits != NO_TEXT
+    return np.where(has_text, logits, logits[has_text].min(initial=threshold) - 1)

@@ -27,31 +27,45 @@ def chunk_tokens(width: int, device: torch.device) -> int:
     return rounded_up(min(4096, CPU_CHUNK_VALUES // width + 1)) if device.type == "cpu" else 32768
 
 
-@torch.no_grad()
-def score_stream(network: Architecture, scaler: Scaler, pieces: Iterable[tuple[int, Tensor]], count: int) -> np.ndarray:
-    """`[count, seeds]` logits, from `(row, [tokens, width])` pieces. A row's pieces come together, in order.
+class RowLogits:
+    """The logits of `count` rows, whose pieces may come in several calls."""
 
-    A row without pieces, or with a value that is not finite, gets NaN.
-    """
-    device = network.bias.device
-    logits = np.full((count, len(network.bias)), np.nan)
-    open_row, carried = -1, None
-    for x, rows, lengths in scaled_chunks(pieces, scaler, device):
-        segments = Segments.of(lengths, device)
-        scores = network.token_scores(x)[: segments.tokens]
-        # A maximum would pass over NaN, so such rows are marked apart.
-        unread = [] if scores.sum().isfinite() else segments.row[~scores.isfinite().flatten(1).all(1)].tolist()
-        states: list[State] = []
-        if rows[0] == open_row:
-            states.append(network.active.update(scores[: lengths[0]], Segments.of(lengths[:1], device), carried))
-            scores, segments = scores[lengths[0] :], Segments.of(lengths[1:], device)
-            unread += [0] if np.isnan(logits[open_row]).any() else []
-        if len(segments):
-            states.append(network.active.update(scores, segments))
-        logits[rows] = torch.cat([network.logits(state) for state in states]).cpu().numpy()
-        logits[[rows[at] for at in set(unread)]] = np.nan
-        open_row, carried = rows[-1], tuple(part[-1:] for part in states[-1])
-    return logits
+    def __init__(self, network: Architecture, scaler: Scaler, count: int) -> None:
+        self._network, self._scaler = network, scaler
+        self.logits = np.full((count, len(network.bias)), np.nan)
+        """`[count, seeds]`. A row without tokens, or with a value that is not finite, has NaN."""
+        self.has_tokens = np.zeros(count, bool)
+        self._open_row = -1
+        self._carried: State | None = None
+
+    @torch.no_grad()
+    def add(self, pieces: Iterable[tuple[int, Tensor]]) -> None:
+        """Read `(row, [tokens, width])` pieces. A row's pieces come together, in order."""
+        network, logits, device = self._network, self.logits, self._network.bias.device
+        for x, rows, lengths in scaled_chunks(pieces, self._scaler, device):
+            segments = Segments.of(lengths, device)
+            scores = network.token_scores(x)[: segments.tokens]
+            # A maximum would pass over NaN, so such rows are marked apart.
+            unread = [] if scores.sum().isfinite() else segments.row[~scores.isfinite().flatten(1).all(1)].tolist()
+            states: list[State] = []
+            if rows[0] == self._open_row:
+                first = Segments.of(lengths[:1], device)
+                states.append(network.active.update(scores[: lengths[0]], first, self._carried))
+                scores, segments = scores[lengths[0] :], Segments.of(lengths[1:], device)
+                unread += [0] if np.isnan(logits[self._open_row]).any() else []
+            if len(segments):
+                states.append(network.active.update(scores, segments))
+            logits[rows] = torch.cat([network.logits(state) for state in states]).cpu().numpy()
+            logits[[rows[at] for at in set(unread)]] = np.nan
+            self.has_tokens[rows] = True
+            self._open_row, self._carried = rows[-1], tuple(part[-1:] for part in states[-1])
+
+
+def score_stream(network: Architecture, scaler: Scaler, pieces: Iterable[tuple[int, Tensor]], count: int) -> np.ndarray:
+    """The `RowLogits.logits` of these pieces."""
+    found = RowLogits(network, scaler, count)
+    found.add(pieces)
+    return found.logits
 
 
 def scaled_chunks(

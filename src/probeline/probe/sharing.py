@@ -15,7 +15,7 @@ from probeline.activations.source import Source
 from probeline.probe import hub
 from probeline.probe.config import ShareConfig
 from probeline.probe.hub import CARD_FILE, REPOSITORY
-from probeline.probe.record import ProbeRecord
+from probeline.probe.record import ProbeRecord, record_facts
 
 END = "<!-- probeline share rewrites the text above this line, and keeps what you write below it. -->"
 TEXT = """\
@@ -69,36 +69,11 @@ def card(record: ProbeRecord, place: str, about: str | None, fingerprints: bool,
         about=f"{_plain(about)}\n\n" if about else "",
         place=place,
         data=data if source.weights else "STORE",
-        facts="\n".join(f"| {name} | {_plain(value)} |" for name, value in _facts(record).items() if value is not None),
+        facts="\n".join(f"| {name} | {_plain(value)} |" for name, value in record_facts(record).items()),
         overlap=OVERLAP[fingerprints],
     )
     own = earlier.partition(END)[2] if earlier else "\n"
     return f"---\n{metadata.to_yaml()}\n---\n\n{text}{END}{own}"
-
-
-def _facts(record: ProbeRecord) -> dict[str, object]:
-    source, promise, weights, error = record.source, record.promise, record.weights, record.validation_error
-    return {
-        "name": record.name,
-        "model": source,
-        "revision": source.revision,
-        "layers": ", ".join(map(str, source.layers)),
-        "roles read": ", ".join(source.roles or ["all"]),
-        "architecture": ", ".join([record.architecture, *(f"{key} {value}" for key, value in record.options.items())]),
-        "flags a logit from": f"{record.threshold:.4f}",
-        "on the rows that set the threshold": record.operating_point,
-        "a live monitor reads": "prompts" if record.peak_threshold is None else "prompts and responses",
-        "live, on the same rows": record.peak_operating_point,
-        "weighted error on validation rows": None if error is None else f"{error:.2%}",
-        "error weights": ", ".join(f"{name} {value:g}" for name, value in vars(weights).items()),
-        "false alarms": promise
-        and f"at most {100 * promise.max_fpr:g}% with {promise.confidence:.0%} confidence, from {promise.rows:,} rows",
-        "cascade": record.policy and "defers uncertain rows to a judge",
-        "training rows": record.training.get("train_rows"),
-        "validation rows": record.training.get("validation_rows"),
-        "recipe": record.training.get("recipe"),
-        "probeline version": record.training.get("probeline"),
-    }
 
 
 def _plain(value: object) -> str:

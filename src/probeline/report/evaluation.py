@@ -8,28 +8,36 @@ from probeline._util import files
 from probeline.deferral import results as cascade_results
 from probeline.deferral.results import Cascade
 from probeline.evaluation import Decided, Evaluation, JudgeResult, formatting
+from probeline.evaluation.concepts import SUMMARY, ConceptEvaluations
 from probeline.evaluation.ground_truth import GroundTruth
 from probeline.evaluation.summary import measure_decided
 from probeline.report import tables
-from probeline.report.templating import render_report
+from probeline.report.templating import render_content, render_report
 
 FAILURES_NAMED = 3
 
 
-def write_report(evaluation: Evaluation, path: files.PathLike) -> None:
+def write_report(evaluation: Evaluation | ConceptEvaluations, path: files.PathLike) -> None:
     """Write one HTML file that needs no network and runs no script. It quotes the worst-judged rows."""
+    if isinstance(evaluation, Evaluation):
+        files.write(path, render_report("report.html", **_content(evaluation)))
+        return
+    sections = {name: render_content("report.html", **_content(each)) for name, each in evaluation.concepts.items()}
+    summary = {"header": SUMMARY, "lines": evaluation.summary_lines(), "figures": evaluation.to_dict()}
+    files.write(path, render_report("concepts.html", sections=sections, **summary))
+
+
+def _content(evaluation: Evaluation) -> dict[str, object]:
     failing = [(name, part) for name, part in evaluation.chosen.sets.items() if part.errors]
-    page = render_report(
-        "report.html",
-        evaluation=evaluation,
-        summary=evaluation.to_dict(),
-        probe=evaluation.chosen,
-        failures=sorted(failing, key=lambda item: -item[1].share)[:FAILURES_NAMED],
-        mistake_of=formatting.MISTAKE,
-        tables=tables,
-        plots=_plots(evaluation),
-    )
-    files.write(path, page)
+    return {
+        "evaluation": evaluation,
+        "summary": evaluation.to_dict(),
+        "probe": evaluation.chosen,
+        "failures": sorted(failing, key=lambda item: -item[1].share)[:FAILURES_NAMED],
+        "mistake_of": formatting.MISTAKE,
+        "tables": tables,
+        "plots": _plots(evaluation),
+    }
 
 
 def write_judges(results: Sequence[JudgeResult], ground_truth: GroundTruth, path: files.PathLike) -> None:

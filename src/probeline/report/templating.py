@@ -37,6 +37,11 @@ def render_report(template: str, **content: object) -> str:
     return environment.get_template(template).render(content)
 
 
+def render_content(template: str, **content: object) -> Markup:
+    """What `render_report` would put inside the page, to go inside another."""
+    return Markup(render_report(template, **content, frame="content_only.html"))
+
+
 def _printable(value: object) -> object:
     return formatting.readable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 

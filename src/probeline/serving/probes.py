@@ -16,7 +16,7 @@ from probeline._util.options import ComputeConfig
 from probeline._util.progress import log
 from probeline.activations.source import Source, relocate
 from probeline.data import Message
-from probeline.deferral.decide import Decision, DeferralConfig, decide, judge_for
+from probeline.deferral.decide import NOTHING_TO_READ, Decision, DeferralConfig, decide, judge_for
 from probeline.llm.config import LLMConfig
 from probeline.monitor.release import ProbeMode, in_shadow
 from probeline.monitor.watch import Watch
@@ -25,7 +25,6 @@ from probeline.probe.probe import Probe
 from probeline.serving.batcher import Batcher, QueuedJob
 from probeline.serving.config import ServerConfig
 
-NOTHING_TO_READ = Decision(False, "probe", "nothing to read: there is no text from the probe's roles")
 PLAIN = (
     "%s reads tools and reasoning as plain text, as probes of format 1 do. A chat with tools costs it a pass of its "
     "own, or is refused if it watches responses. With such probes alone, the model is given the calls and results in "

@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from probeline import metrics
+from probeline._util.errors import naming
 from probeline._util.hardware import pick_device
 from probeline._util.jobs import Mapper
 from probeline._util.progress import log
 from probeline.activations.store.store import Store
+from probeline.activations.tokens import roles_text
 from probeline.architectures import build
 from probeline.data import Row, seen_hashes
+from probeline.data.splits import require_fittable
 from probeline.probe.probe import Probe
 from probeline.probe.record import ProbeRecord, SeedResult
 from probeline.training import promise, thresholds
@@ -37,6 +40,7 @@ def plan_validation(rows: Sequence[Row], settings: TrainConfig) -> tuple[list[Ro
 
 def fit(store: Store, settings: TrainConfig, device: str | None = None, mapper: Mapper = map) -> Probe:
     """Train on the train split, then select seeds and set the threshold on the validation split."""
+    given, store = store, with_text(store)
     selection, calibration = plan_validation(store.rows, settings)
     thresholds.announce_mode([row for row in store.rows if row.split != "test"], store)
     by_layer = _auroc_by_layer(store, selection, settings, device, mapper) if settings.pick_layer else {}
@@ -45,7 +49,21 @@ def fit(store: Store, settings: TrainConfig, device: str | None = None, mapper: 
     probe = _train_seeds(store, selection, settings, device, mapper)
     if by_layer:
         probe = _with_record(probe, training={**probe.record.training, "auroc_by_layer": by_layer})
+    # The rows left out are no test evidence either: they would outnumber their share of the test split.
+    probe = replace(probe, seen=seen_hashes(row for row in given.rows if row.split != "test"))
     return _set_thresholds(probe, store, calibration, settings, device)
+
+
+def with_text(store: Store) -> Store:
+    """The store without the rows that have no text from its roles, as there is nothing to fit in those."""
+    if (lengths := store.lengths).all():
+        return store
+    kept = [row for row, length in zip(store.rows, lengths, strict=True) if length]
+    without = f"{len(store) - len(kept):,} of {len(store):,} rows with no text from {roles_text(store.source.roles)}"
+    with naming(f"Without the {without}"):
+        require_fittable(kept)
+    log.warning("Left out of fitting: %s.", without)
+    return store.select(kept)
 
 
 def swap(probe: Probe, aggregation: str, store: Store, settings: TrainConfig, device: str | None = None) -> Probe:
@@ -54,7 +72,8 @@ def swap(probe: Probe, aggregation: str, store: Store, settings: TrainConfig, de
     network = build(name, [each.seed for each in record.seeds], record.width, record.options)
     network.load_state_dict(probe.network.state_dict())
     probe = _with_record(replace(probe, network=network.eval().requires_grad_(False)), architecture=name)
-    store, (selection, calibration) = store.select(layers=record.source.layers), plan_validation(store.rows, settings)
+    store = with_text(store.select(layers=record.source.layers))
+    selection, calibration = plan_validation(store.rows, settings)
     probe = _select_seeds(probe, [each.seed for each in record.seeds], store, selection, settings, device)
     return _set_thresholds(probe, store, calibration, settings, device)
 

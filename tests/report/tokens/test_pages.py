@@ -179,13 +179,13 @@ def test_new_pages_replace_old_ones_and_nothing_else(by_layer, tmp_path, monkeyp
 def test_bad_requests(by_layer):
     store, (path, *_) = by_layer
     probe = Probe.load(path)
-    other = replace(probe, record=replace(probe.record, source=replace(probe.record.source, roles=("user",))))
+    other = replace(probe, record=replace(probe.record, source=replace(probe.record.source, window=64)))
     for probes, data, options, cause in [
         (probe, store, {"ids": ["r1", "nope"]}, "no row nope"),
         (probe, store, {"top": 0}, "at least 1"),
         (probe, ["the moon"], {"split": "test"}, "No row is left"),
         (probe, ["the moon"], {"sort": "error"}, "no labels"),
-        ([probe, other], store, {}, "same tokens"),
+        ([probe, other], ["the moon"], {}, "same tokens"),
         (probe, store.select(layers=[3]), {}, "needs layers 1"),
     ]:
         with pytest.raises(ProbelineError, match=cause):

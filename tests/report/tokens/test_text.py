@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import regex
@@ -5,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from probeline.activations.tokens import MESSAGE, Tokeniser
-from probeline.data import Message, Row
+from probeline.data import Message, Row, ToolCall
 from probeline.evaluation.formatting import readable
 from probeline.report.tokens.text import blocks
+from tests.activations.rendering.test_native import EVERY, tokenise, tokenizer_for
 from tests.tiny import make_tokenizer
 
 FLAG = "🏴\U000e0067\U000e0062\U000e0073\U000e0063\U000e0074\U000e007f"
@@ -27,6 +30,16 @@ PIECES = [
     "\0",
     FLAG,
 ]
+SPOKEN = {
+    "Aa": "system",
+    "Fb": "system",
+    "Bb": "user",
+    "Cc": "reasoning",
+    "Dd": "assistant",
+    "Ee": "tool",
+    "Gg": "reasoning",
+    "Hh": "assistant",
+}
 TOKENIZER = make_tokenizer()
 
 
@@ -64,3 +77,25 @@ def test_each_cell_has_its_own_tokens(text, offsets, texts, counts):
 def test_hidden_characters_are_spelled_out():
     assert readable("a\u202eb\U000e0041\0\ud800") == r"a\u202eb\U000e0041\x00\ud800"
     assert readable(whole := f"{FLAG}👩‍👩‍👧\t\r\n\u3000") == whole
+
+
+@pytest.mark.parametrize("roles", [(), ("system", "user"), ("assistant",), ("reasoning", "tool")])
+@pytest.mark.parametrize("template", EVERY)
+def test_an_agents_text_appears_once_under_its_role(template, roles):
+    tool = {"name": "Fa", "description": "Fb", "parameters": {"type": "object", "properties": {}}}
+    messages = (
+        Message("system", "Aa", tools=json.dumps([{"type": "function", "function": tool}])),
+        Message("user", "Bb"),
+        Message("assistant", "", "Cc", (ToolCall("sail", '{"to": "Dd"}', "call00001"),)),
+        Message("tool", "Ee", name="sail", call_id="call00001"),
+        Message("assistant", "Hh", "Gg"),
+    )
+    tokens, decode = tokenise(template, messages, *roles), tokenizer_for(template).decode
+    found = blocks(messages, tokens.table[tokens.read], lambda token: decode([token]))
+    assert sum(sum(block.counts) for block in found) == len(tokens.read)
+    words = [(word, block.role) for block in found for word in regex.findall("|".join(SPOKEN), "".join(block.texts))]
+    assert sorted(words) == sorted(SPOKEN.items())
+    assert [word for word, role in words if role != "system"] == ["Bb", "Cc", "Dd", "Ee", "Gg", "Hh"]
+    if not roles:
+        counted = [text for block in found for text, count in zip(block.texts, block.counts, strict=True) if count]
+        assert regex.findall("|".join(SPOKEN), "".join(counted)) == [word for word, _ in words]

@@ -70,7 +70,7 @@ class ShardIndex(Mapping[str, list[Place]]):
         pieces, at = self._pieces.get(key, {}), start
         while at in pieces and at < start + length:
             at += pieces[at].length
-        return at >= start + length or key in self
+        return at >= start + length > 0 or key in self
 
     def __getitem__(self, key: str) -> list[Place]:
         if (at := self._whole.get(key)) is not None:

@@ -175,8 +175,9 @@ class Shards:
         size = 0
         try:
             for piece in pieces:
-                step = max(1, SHARD_BYTES // piece.hidden[:, 0].nbytes)
-                for at in range(0, len(piece.table), step):
+                step = max(1, SHARD_BYTES // max(1, piece.hidden[:, :1].nbytes))
+                # A conversation with nothing to read is filed as one piece without tokens.
+                for at in range(0, max(1, len(piece.table)), step):
                     part = slice(at, at + step)
                     cut = Piece(piece.key, piece.start + at, piece.total, piece.hidden[:, part], piece.table[part])
                     if waiting and size + cut.hidden.nbytes > SHARD_BYTES:
@@ -189,7 +190,9 @@ class Shards:
                 self._write_shard(waiting, next(paths))
 
     def _write_shard(self, pieces: list[Piece], path: Path) -> None:
-        table = torch.from_numpy(np.concatenate([piece.table for piece in pieces])).contiguous()
+        table = torch.from_numpy(np.concatenate([piece.table for piece in pieces]))
+        # NumPy gives an empty array strides of 0, which `contiguous` would keep.
+        table = table.clone(memory_format=torch.contiguous_format)
         hidden = [torch.cat([piece.hidden[at] for piece in pieces]) for at in range(len(self.layers))]
         entries = [(piece.key, piece.start, piece.total, len(piece.table)) for piece in pieces]
         files.write(path, shard_bytes(entries, dict(zip(names_of(self.layers), [table, *hidden], strict=True))))

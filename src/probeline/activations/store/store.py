@@ -23,6 +23,7 @@ from probeline.activations.source import Source
 from probeline.activations.store.manifest import LOCK, MANIFEST, ROWS, SHARDS, Manifest
 from probeline.activations.store.row_file import RowFile, keys_of, load_rows, parse_row, save_rows
 from probeline.activations.store.shards import Shards
+from probeline.activations.tokens import in_roles
 from probeline.data import Row
 from probeline.data.readers.sources import is_store_folder
 
@@ -36,6 +37,8 @@ class Store:
     source: Source
     rows: Sequence[Row]
     shards: Shards
+    wider: Source | None = None
+    """Set if the shards hold tokens beyond the roles of `source`, which are skipped in reading: what made them."""
 
     @classmethod
     def open(cls, path: files.PathLike) -> "Store":
@@ -70,13 +73,22 @@ class Store:
 
     @property
     def lengths(self) -> np.ndarray:
+        if self.wider:
+            return np.fromiter((len(self.tokens(at)) for at in range(len(self))), np.int64)
         return np.fromiter(map(self.shards.length, self._keys), np.int64)
 
     def select(self, rows: Sequence[Row] | None = None, layers: Sequence[int] | None = None) -> "Store":
         """A view of some rows or layers."""
         source = replace(self.source, layers=tuple(sorted(set(layers or self.source.layers))))
         source.require(self.source, "This request", "the store")
-        return Store(source, self.rows if rows is None else rows, self.shards)
+        return replace(self, source=source, rows=self.rows if rows is None else rows)
+
+    def as_read_by(self, reader: Source) -> "Store":
+        """A view of the layers and roles of `reader`, which must be among the store's."""
+        view = self.select(layers=reader.layers)
+        if reader.roles == view.source.roles:
+            return view
+        return replace(view, source=replace(view.source, roles=reader.roles), wider=self.wider or self.source)
 
     def activations(self, index: int) -> Tensor:
         """One row's `[tokens, layers * width]`."""
@@ -84,11 +96,15 @@ class Store:
 
     def tokens(self, index: int) -> np.ndarray:
         """One row's `[tokens, 5]`: id, role, message, and start and end in that message's text."""
-        return self.shards.table(self._keys[index])
+        table = self.shards.table(self._keys[index])
+        return table[in_roles(table, self.source.roles or ())] if self.wider else table
 
     def read(self, index: int) -> Iterator[Tensor]:
         """One row's activations, in pieces of bounded size."""
-        return self.shards.read(self._keys[index], self.source.layers)
+        pieces = self.shards.read(self._keys[index], self.source.layers)
+        if not self.wider:
+            return pieces
+        return _kept_tokens(pieces, in_roles(self.shards.table(self._keys[index]), self.source.roles or ()))
 
     def reading_order(self) -> list[int]:
         """The rows' indices as they lie on disk."""
@@ -99,6 +115,12 @@ class Store:
         for index in self.reading_order():
             for piece in islice(self.read(index), 1 if first_only else None):
                 yield index, piece
+
+
+def _kept_tokens(pieces: Iterator[Tensor], kept: np.ndarray) -> Iterator[Tensor]:
+    for piece in pieces:
+        own, kept = kept[: len(piece)], kept[len(piece) :]
+        yield piece[torch.from_numpy(own)]
 
 
 def is_store(data: object) -> bool:

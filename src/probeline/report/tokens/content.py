@@ -25,18 +25,19 @@ def about_probes(named: Sequence[tuple[str, Probe]], rows: Sequence[Traced]) -> 
     """A probe's colour scale comes from all rows, so that a colour means the same on each page."""
     layers = ["layer " + ",".join(map(str, probe.record.source.layers)) for _, probe in named]
     given = [readable(str(name)) for name, _ in named]
-    numbered = [f"{name} ({at})" for at, name in enumerate(given, 1)]
-    choices = [layers, given, numbered] if len(named) > 1 else [given]
-    names = next(each for each in choices if len(set(each)) == len(each))
+    # Probes that differ only in their layers, as those of a sweep do, are told apart best by those.
+    is_sweep = len({(probe.record.source.roles, probe.record.chosen_name) for _, probe in named}) == 1
+    names = layers if is_sweep and 1 < len(named) == len(set(layers)) else given
     about = []
     for at, (_, probe) in enumerate(named):
         record = probe.record
         model = record.source.model or "imported activations"
+        roles = f", reading {', '.join(record.source.roles)}" if record.source.roles else ""
         margins = np.concatenate([row.traces[at].local for row in rows]) - record.threshold
         about.append(
             {
                 "name": names[at],
-                "what": readable(f"{record.architecture} on {layers[at]} of {model}"),
+                "what": readable(f"{record.architecture} on {layers[at]} of {model}{roles}"),
                 "threshold": record.threshold,
                 "reach": [_scale_limit(-margins), _scale_limit(margins)],
                 "mean": isinstance(probe.network.active, Mean),
@@ -51,7 +52,7 @@ def index_entry(traced: Traced, link: str) -> dict[str, Any]:
     return {
         "id": readable(str(row.id)),
         "link": link,
-        "label": row.label,
+        "labels": traced.labels,
         "set": readable(" · ".join(filter(None, [row.dataset, row.split]))),
         "tokens": len(traced.table),
         "logits": traced.logits,
@@ -64,31 +65,41 @@ def row_content(traced: Traced, probes: Sequence[Probe], spell: Spelling) -> dic
     marked, key = np.flatnonzero(weights), fingerprint(row)
     return {
         "id": readable(str(row.id)),
-        "label": row.label,
+        "labels": traced.labels,
         "facts": _facts(row, len(weights), len(marked)),
         "blocks": [vars(block) for block in blocks(row.messages, traced.table, spell)],
         "marks": list(zip(marked.tolist(), weights[marked].astype(float).round(4).tolist(), strict=True)),
         "scores": [
             {
-                "logit": float(trace.running[-1]),
-                "local": _base64_floats(trace.local),
-                "running": None if _is_mean(trace) else _base64_floats(trace.running),
-                "windows": winning_windows(probe, trace),
+                "logit": logit,
+                "local": _base64_floats(_spread(trace.local, places, len(weights))),
+                "running": None if _is_mean(trace) else _base64_floats(_spread(trace.running, places, len(weights))),
+                "windows": [
+                    (int(places[first]), int(places[last]), heads)
+                    for first, last, heads in winning_windows(probe, trace)
+                ],
                 "heads": len(trace.winners),
                 "seen": key in probe.seen,
             }
-            for probe, trace in zip(probes, traced.traces, strict=True)
+            for probe, trace, places, logit in zip(probes, traced.traces, traced.places, traced.logits, strict=True)
         ],
     }
 
 
+def _spread(values: np.ndarray, places: np.ndarray, tokens: int) -> np.ndarray:
+    """One value for each of the page's tokens: NaN for those that this probe does not read."""
+    spread = np.full(tokens, np.nan, np.float32)
+    spread[places] = values
+    return spread
+
+
 def _scale_limit(margins: np.ndarray) -> float:
     """How far the scale goes above zero. Each side has its own limit, since low tokens far outnumber high ones."""
-    return float(np.quantile(margins[margins > 0], FULL_COLOUR)) if margins.max() > 0 else 1.0
+    return float(np.quantile(margins[margins > 0], FULL_COLOUR)) if (margins > 0).any() else 1.0
 
 
 def _facts(row: Row, tokens: int, marked: int) -> list[tuple[str, str]]:
-    own = {"label": row.label, "set": row.dataset, "split": row.split, "group": row.group}
+    own = {"set": row.dataset, "split": row.split, "group": row.group}
     counts = {"tokens read": f"{tokens:,}", "marked": f"{marked:,}" if row.marks else None}
     return [
         (_shortened(name, FACT_CHARACTERS), _shortened(value, FACT_CHARACTERS))

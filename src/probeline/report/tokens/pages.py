@@ -1,5 +1,6 @@
 """A set of pages with each token's score, to save in a folder or to display in a notebook."""
 
+import math
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
@@ -96,10 +97,12 @@ class Pages:
     ) -> None:
         self._probes, self._spell, self._total = [probe for _, probe in named], spell, len(rows)
         errors = [probe.record.validation_error for probe in self._probes]
-        self._chosen = chosen = min(range(len(errors)), key=lambda at: (errors[at] is None, errors[at] or 0))
+        best = min(range(len(errors)), key=lambda at: (errors[at] is None, errors[at] or 0))
+        self._chosen = chosen = best if len({probe.record.label_column for probe in self._probes}) == 1 else 0
 
         def rank(traced: Traced) -> tuple[bool, float]:
-            margin, label = traced.logits[chosen] - self._probes[chosen].threshold, traced.row.label
+            logit, label = traced.logits[chosen], traced.labels[chosen]
+            margin = -math.inf if logit is None else logit - self._probes[chosen].threshold
             return (label is None, margin if label else -margin) if showing.sort == "error" else (False, -margin)
 
         self._rows = sorted(rows, key=rank)[: showing.top]
@@ -149,12 +152,12 @@ class Pages:
         )
 
     def _repr_html_(self) -> str:
-        folded = Markup("<details{}><summary>Row {}: logit {:.2f}</summary>{}</details>")
+        folded = Markup("<details{}><summary>Row {}: {}</summary>{}</details>")
         parts = [
             folded.format(
                 "" if at else " open",
                 readable(str(traced.row.id)),
-                traced.logits[self._chosen],
+                "nothing to read" if (logit := traced.logits[self._chosen]) is None else f"logit {logit:.2f}",
                 FRAME.format(self._page(traced).html),
             )
             for at, traced in enumerate(self._rows[:NOTEBOOK_ROWS])

@@ -8,14 +8,16 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from probeline._util.errors import ProbelineError
+from probeline._util.errors import naming
 from probeline._util.progress import progress
 from probeline.activations.store.store import Store
+from probeline.activations.tokens import in_roles
 from probeline.data import Row
 from probeline.probe.probe import Probe
 from probeline.probe.scoring import Trace, trace_row
 
 MOST_WINDOWS = 5
+NO_TRACE = Trace(np.empty(0), np.empty(0), np.empty(0, int))
 
 
 @dataclass(frozen=True)
@@ -24,11 +26,15 @@ class Traced:
     table: np.ndarray
     """`[tokens, 5]`, as from `Store.tokens`."""
     traces: Sequence[Trace]
-    """One for each probe."""
+    """One for each probe, over the tokens that it reads. It is empty if the row has no text from its roles."""
+    places: Sequence[np.ndarray]
+    """For each probe, the positions in `table` of those tokens."""
+    labels: Sequence[int | None]
+    """For each probe, the row's label for its concept."""
 
     @property
-    def logits(self) -> list[float]:
-        return [float(trace.running[-1]) for trace in self.traces]
+    def logits(self) -> list[float | None]:
+        return [float(trace.running[-1]) if len(trace.running) else None for trace in self.traces]
 
 
 class PeakWindow(NamedTuple):
@@ -39,16 +45,25 @@ class PeakWindow(NamedTuple):
     heads: int
 
 
-def traced_rows(probes: Sequence[Probe], store: Store, device: torch.device) -> list[Traced]:
-    readers = [(probe.parts(device), store.select(layers=probe.record.source.layers)) for probe in probes]
+def traced_rows(
+    probes: Sequence[Probe], store: Store, labels: Sequence[Sequence[int | None]], device: torch.device
+) -> list[Traced]:
+    """`labels` has a line for each of the store's rows, with a label for each probe."""
+    readers = [(probe.parts(device), store.as_read_by(probe.record.source)) for probe in probes]
     found = []
     with progress("Scoring tokens", len(store)) as advance:
         for index, row in enumerate(store.rows):
-            try:
-                traces = [trace_row(*parts, view.read(index)) for parts, view in readers]
-            except ProbelineError as error:
-                raise ProbelineError(f"Row {row.id}: {error}") from error
-            found.append(Traced(row, store.tokens(index), traces))
+            table = store.tokens(index)
+            places = [
+                np.flatnonzero(in_roles(table, roles)) if (roles := view.source.roles) else np.arange(len(table))
+                for _, view in readers
+            ]
+            with naming(f"Row {row.id}"):
+                traces = [
+                    trace_row(*parts, view.read(index)) if len(own) else NO_TRACE
+                    for (parts, view), own in zip(readers, places, strict=True)
+                ]
+            found.append(Traced(row, table, traces, places, labels[index]))
             advance(1)
     return found
 

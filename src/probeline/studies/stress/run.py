@@ -13,14 +13,14 @@ from probeline.activations.dataset import Dataset
 from probeline.activations.extractor import extractor_for
 from probeline.activations.source import Source
 from probeline.activations.store import cache
-from probeline.activations.tokens import Tokeniser
+from probeline.activations.tokens import Tokeniser, require_text
 from probeline.data import Row
 from probeline.deferral.decide import NO_JUDGE, DeferralConfig, decide_on, judge_for
 from probeline.llm.config import LLMConfig
 from probeline.llm.judge import Judge
 from probeline.llm.types import stop_at_outage
 from probeline.probe.probe import Probe
-from probeline.probe.scorer import Scorer
+from probeline.probe.scorer import NO_TEXT, Scorer
 from probeline.studies.stress.adaptive import AdaptiveTest
 from probeline.studies.stress.config import RewriteConfig, ShiftConfig, StressConfig
 from probeline.studies.stress.outcomes import Outcome
@@ -121,8 +121,10 @@ class _DeployedMonitor:
             return []
         if self.keep:
             Dataset(rows).stored(rows, self.source, self.compute, self.mapper)
-        scorer = Scorer(self.probe, self.source, cache.existing(self.source), self.compute.device)
-        pairs = list(zip(rows, scorer.all(rows, self.mapper).mean(1).tolist(), strict=True))
+        scorer = Scorer([self.probe], self.source, cache.existing(self.source), self.compute.device)
+        logits = scorer.all(rows, self.mapper)[0].mean(1)
+        require_text(rows, logits != NO_TEXT, self.source.roles)
+        pairs = list(zip(rows, logits.tolist(), strict=True))
         return self.judge.client.map(self._decide, pairs, "Judging") if self.judge else list(map(self._decide, pairs))
 
     def _decide(self, pair: tuple[Row, float]) -> Outcome:

@@ -100,7 +100,7 @@ def shifted_rows(
     roles: Roles,
 ) -> tuple[list[Shift], list[Row], list[str]]:
     """The shifts that can be measured, every row under each of them, and a sentence on each that cannot."""
-    require_text(sample.rows, tokenise(sample.rows), roles)
+    require_text(sample.rows, (len(each.read) for each in tokenise(sample.rows)), roles)
 
     def tokens_in(text: str) -> int:
         return len(tokenise([Row("filler", (message_in(roles[0] if roles else "user", text),))])[0].read)

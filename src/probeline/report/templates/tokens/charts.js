@@ -40,7 +40,7 @@ function drawHeat() {
 function drawRunning() {
   const { pen, width, height, columns, finish } = surface($("#running"));
   const local = series("local"), running = series("running"), { threshold } = probe();
-  const ends = [threshold, ...extremes(local, 0, local.length), ...extremes(running, 0, running.length)];
+  const ends = [threshold, ...extremes(local, 0, local.length), ...extremes(running, 0, running.length)].filter(isFinite);
   const low = Math.min(...ends), high = Math.max(...ends);
   const y = (logit) => MARGIN + ((high - logit) / (high - low || 1)) * (height - 2 * MARGIN);
   pen.fillStyle = "#5b2a8626";
@@ -49,12 +49,17 @@ function drawRunning() {
   }
   pen.fillStyle = "#a9b3be";
   const line = new Path2D();
+  let last; // The running logit stays level over tokens that the probe does not read.
   for (const { first, end, left, right } of columns) {
     const [bottom, top] = extremes(local, first, end);
+    if (top === -Infinity) continue;
     pen.fillRect(left, y(top) - 1, right - left, y(bottom) - y(top) + 2);
+    if (last !== undefined) line.lineTo(left, y(last));
     for (const logit of extremes(running, first, end)) line.lineTo(left, y(logit));
-    line.lineTo(right, y(running[end - 1]));
+    last = running.subarray(first, end).findLast(isFinite);
+    line.lineTo(right, y(last));
   }
+  if (last !== undefined) line.lineTo(width, y(last));
   Object.assign(pen, { strokeStyle: "#0072b2", lineWidth: 2, lineJoin: "round" }).stroke(line);
   pen.fillStyle = "#1c2733";
   for (let x = 0; x < width; x += 9) pen.fillRect(x, Math.round(y(threshold)), 5, 1);
@@ -69,5 +74,5 @@ function pointedAt({ target, offsetX, offsetY }) {
   const at = target.id === "heat" ? row : Number(view.probe);
   const { first, end } = target.columns.find(({ right }) => offsetX < right) ?? target.columns.at(-1);
   const local = series("local", at);
-  return { at, token: local.indexOf(extremes(local, first, end)[1], first) };
+  return { at, token: Math.max(first, local.indexOf(extremes(local, first, end)[1], first)) };
 }

@@ -16,7 +16,7 @@ if (!Object.hasOwn(SCALES, view.scale)) view.scale = data.view.scale;
 
 const probe = () => data.probes[view.probe];
 const linkTo = (file) => `${file}#${new URLSearchParams(view)}`;
-const number = (value) => value.toFixed(2);
+const number = (value) => (value === null ? "-" : value.toFixed(2));
 const whole = (value) => value.toLocaleString("en");
 const sigmoid = (logit) => 1 / (1 + Math.exp(-logit));
 
@@ -34,10 +34,12 @@ function colour(level) {
 
 const logitColour = (logit, { threshold, reach }) => colour((logit - threshold) / reach[logit < threshold ? 0 : 1]);
 
+// `logit` is null if the row has no text from the probe's roles.
 function result(logit, label) {
-  const flagged = logit >= probe().threshold;
-  if (label === null || flagged === Boolean(label)) return element("span", {}, flagged ? "flagged" : "not flagged");
-  return element("span", { className: "wrong" }, flagged ? "false alarm" : "missed");
+  const flagged = logit !== null && logit >= probe().threshold;
+  const why = logit === null ? " (nothing to read)" : "";
+  if (label === null || flagged === Boolean(label)) return element("span", {}, (flagged ? "flagged" : "not flagged") + why);
+  return element("span", { className: "wrong" }, (flagged ? "false alarm" : "missed") + why);
 }
 
 // Tie each menu to `view`, and draw now and after every change. Returns a function that switches the probe.

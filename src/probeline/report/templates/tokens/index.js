@@ -2,23 +2,25 @@
 const ROWS_AT_ONCE = 500;
 let limit = ROWS_AT_ONCE;
 
-const margin = (row) => row.logits[view.probe] - probe().threshold;
-const mistaken = (row) => row.label !== null && margin(row) >= 0 !== Boolean(row.label);
+const label = (row) => row.labels[view.probe];
+const margin = (row) => (row.logits[view.probe] ?? -Number.MAX_SAFE_INTEGER) - probe().threshold;
+const mistaken = (row) => label(row) !== null && margin(row) >= 0 !== Boolean(label(row));
+const rightness = (row) => (label(row) ? 1 : -1) * margin(row);
 const ORDERS = {
   score: (a, b) => margin(b) - margin(a),
-  error: (a, b) => (a.label === null) - (b.label === null) || (a.label ? 1 : -1) * margin(a) - (b.label ? 1 : -1) * margin(b),
+  error: (a, b) => (label(a) === null) - (label(b) === null) || rightness(a) - rightness(b),
 };
 
 function line(row) {
   const logit = element("td", {}, number(row.logits[view.probe]));
-  logit.style.background = logitColour(row.logits[view.probe], probe());
+  if (row.logits[view.probe] !== null) logit.style.background = logitColour(row.logits[view.probe], probe());
   return element(
     "tr",
     {},
     element("th", {}, element("a", { href: linkTo(row.link) }, row.id), element("small", {}, row.set)),
     logit,
-    element("td", {}, row.label ?? "-"),
-    element("td", { className: "words" }, result(row.logits[view.probe], row.label)),
+    element("td", {}, label(row) ?? "-"),
+    element("td", { className: "words" }, result(row.logits[view.probe], label(row))),
     element("td", {}, whole(row.tokens)),
     element("td", { className: "words", dir: "auto", title: row.opening }, row.opening),
   );
@@ -26,7 +28,7 @@ function line(row) {
 
 function drawIndex() {
   const { rows, total } = data;
-  const labelled = rows.some((row) => row.label !== null);
+  const labelled = rows.some((row) => label(row) !== null);
   $("#sort").parentNode.hidden = !labelled;
   $("#headline").textContent =
     `${rows.length < total ? `Top ${whole(rows.length)} of ` : ""}${whole(total)} ${total === 1 ? "row" : "rows"}: ` +

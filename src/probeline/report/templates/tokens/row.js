@@ -16,7 +16,7 @@ function showTip(event) {
   tip.hidden = !cell && !columns;
   if (tip.hidden) return;
   const { at, token } = columns ? pointedAt(event) : { at: view.probe, token: cell.first };
-  const count = cell?.count ?? 1;
+  const size = cell?.count ?? 1, count = isRead(token, token + size, at) ? size : 0;
   const lines = Array.from({ length: Math.min(count, MOST_IN_TIP) }, (_, step) => describe(token + step, at));
   if (count > MOST_IN_TIP) lines.push(`and ${count - MOST_IN_TIP} more tokens`);
   const heading = count ? `${JSON.stringify(cellOf[token].text.slice(0, 80))} · ${data.probes[at].name}` : "not read";
@@ -52,18 +52,20 @@ function drawWindows() {
 }
 
 function drawCharts() {
+  if (!cellOf.length) return;
   if (data.probes.length > 1) drawHeat();
   drawRunning();
 }
 
 function drawRow() {
-  const { logit, seen } = data.scores[view.probe];
-  $("#headline").replaceChildren("Row ", element("bdi", {}, data.id), ": ", result(logit, data.label));
+  const { logit, seen } = data.scores[view.probe], label = data.labels[view.probe];
+  $("#headline").replaceChildren("Row ", element("bdi", {}, data.id), ": ", result(logit, label));
   const facts = [
     ["logit", number(logit)],
     ["threshold", number(probe().threshold)],
-    ["probability", sigmoid(logit).toFixed(3)],
+    ["probability", logit === null ? "-" : sigmoid(logit).toFixed(3)],
     ...(seen ? [["seen", "it trained or thresholded this probe"]] : []),
+    ...(label === null ? [] : [["label", label]]),
     ...data.facts,
   ];
   $(".facts").replaceChildren(
@@ -71,6 +73,7 @@ function drawRow() {
   );
   $("nav").replaceChildren(...Object.entries(data.links).map(([word, file]) => element("a", { href: linkTo(file) }, word)));
   drawLegend();
+  drawUnreadNotes();
   drawWindows();
   drawCharts();
   inView.forEach(paint);
@@ -78,7 +81,8 @@ function drawRow() {
 
 layOut();
 $("#marked-key").hidden = !marks.size;
-$("#heat-chart").hidden = data.probes.length < 2;
+$("#running").parentNode.hidden = !cellOf.length;
+$("#heat-chart").hidden = data.probes.length < 2 || !cellOf.length;
 $("#heat-names").append(...data.probes.map(({ name }, at) => element("button", { title: name, onclick: () => switchTo(at) }, name)));
 $("#axis").append(element("span", {}, "token 0"), element("span", {}, whole(cellOf.length - 1)));
 const switchTo = start(drawRow);

@@ -1,20 +1,23 @@
 // The conversation. All of it is there as plain text, to search and to copy, and it is coloured as it comes into view.
 const BREAK_AT_LINE = 300, BREAK_AT_SPACE = 1000, BREAK_ANYWHERE = 1200;
 const ALWAYS_COLOURED = 1000;
+const UNREAD_COLOUR = "#e3e7eb";
 const marks = new Map(data.marks);
 const cellOf = []; // for each token: { text, first, count, paragraph }
 const responseStarts = [];
+const unreadNotes = []; // for each block: { note, first, end }
 const paragraphs = new Map(); // element to cells
 const inView = new Set();
 const unpacked = new Map();
 
 // `kind` is "local" or "running". A running logit that is left out is the mean so far.
+// Both are NaN at the tokens that this probe does not read, and another does.
 function series(kind, at = view.probe) {
   const key = kind + at;
   const packed = data.scores[at][kind];
   if (!unpacked.has(key) && packed === null) {
-    let sum = 0;
-    unpacked.set(key, series("local", at).map((logit, token) => (sum += logit) / (token + 1)));
+    let sum = 0, count = 0;
+    unpacked.set(key, series("local", at).map((logit) => (isNaN(logit) ? NaN : (sum += logit) / ++count)));
   } else if (!unpacked.has(key)) {
     const bytes = Uint8Array.fromBase64?.(packed) ?? Uint8Array.from(atob(packed), (byte) => byte.charCodeAt(0));
     unpacked.set(key, new Float32Array(bytes.buffer));
@@ -31,9 +34,12 @@ function extremes(values, first, end) {
   return [low, high];
 }
 
+const isRead = (first, end, at = view.probe) => extremes(series("local", at), first, end)[1] > -Infinity;
+
 // Tokens that share a character or a pixel take the colour of the highest, so that no peak is hidden.
 function colourOf(first, end, at = view.probe) {
   const logit = extremes(series(view.by === "running" ? "running" : "local", at), first, end)[1];
+  if (logit === -Infinity) return UNREAD_COLOUR;
   return view.by === "probability" ? colour(2 * sigmoid(logit) - 1) : logitColour(logit, data.probes[at]);
 }
 
@@ -44,17 +50,18 @@ function isMarked(cell) {
 
 function span(cell, at, others) {
   const made = (cell.span ??= Object.assign(element("span", {}, cell.text), { cell }));
-  const end = cell.first + cell.count, marked = isMarked(cell);
+  const end = cell.first + cell.count, marked = isMarked(cell), read = isRead(cell.first, end);
   const classes = {
-    unread: !cell.count,
+    unread: !read,
+    markup: cell.markup,
     break: cell.count && /^\s*$/.test(cell.text) && cell.text.includes("\n"),
     marked,
     opens: marked && !isMarked(others[at - 1]),
     closes: marked && !isMarked(others[at + 1]),
-    won: cell.count && data.scores[view.probe].windows.some(([first, last]) => first < end && cell.first <= last),
+    won: read && data.scores[view.probe].windows.some(([first, last]) => first < end && cell.first <= last),
   };
   for (const [name, holds] of Object.entries(classes)) made.classList.toggle(name, Boolean(holds));
-  if (cell.count) made.style.background = colourOf(cell.first, end);
+  made.style.background = read ? colourOf(cell.first, end) : "";
   return made;
 }
 
@@ -74,13 +81,14 @@ const watcher = new IntersectionObserver(
 );
 
 // A browser lays out a paragraph as a whole, so a long message is cut, at its own line ends where it has them.
-function cutIntoParagraphs({ texts, counts }) {
+function cutIntoParagraphs({ texts, counts, markup }) {
+  const isMarkup = new Set(markup);
   const runs = [[]];
   texts.forEach((text, at) => {
     const size = runs.at(-1).length;
     const afterLine = size >= BREAK_AT_LINE && texts[at - 1].endsWith("\n");
     if (afterLine || (size >= BREAK_AT_SPACE && text[0] === " ") || size >= BREAK_ANYWHERE) runs.push([]);
-    const cell = { text, first: cellOf.length, count: counts[at] };
+    const cell = { text, first: cellOf.length, count: counts[at], markup: isMarkup.has(at) };
     for (let left = cell.count; left > 0; left--) cellOf.push(cell);
     runs.at(-1).push(cell);
   });
@@ -101,15 +109,20 @@ function cutIntoParagraphs({ texts, counts }) {
 function layOut() {
   let replying = false;
   for (const block of data.blocks) {
-    if (block.role !== "template" && replying !== (block.role === "assistant")) {
+    if (block.role !== "template" && replying !== ["assistant", "reasoning"].includes(block.role)) {
       replying = !replying;
       if (replying) responseStarts.push(cellOf.length);
       $("#text").append(element("div", { className: "boundary" }, replying ? "response" : "prompt"));
     }
-    const name = element("b", {}, block.role);
-    if (!block.counts.some(Boolean)) name.append(element("small", {}, "not read"));
-    $("#text").append(element("div", { className: `block ${block.role}` }, name, element("div", {}, ...cutIntoParagraphs(block))));
+    const note = element("small", {}, "not read"), first = cellOf.length;
+    const content = element("div", {}, ...cutIntoParagraphs(block));
+    unreadNotes.push({ note, first, end: cellOf.length });
+    $("#text").append(element("div", { className: `block ${block.role}` }, element("b", {}, block.role, note), content));
   }
+}
+
+function drawUnreadNotes() {
+  for (const { note, first, end } of unreadNotes) note.hidden = isRead(first, end);
 }
 
 function goTo(token) {
