@@ -133,6 +133,16 @@ def test_the_command_on_a_store(store, tmp_path, capsys):
     assert f"{printed['mean']['baseline']['auroc']:.3f}" in Path(tmp_path, "report.html").read_text("utf-8")
 
 
+def test_another_label_column_of_a_store_and_rows_with_nothing_to_read(tiny_model, tmp_path):
+    rows = [{**row, "other": 1 - row["label"]} for row in [*source("farm"), *source("zoo")]]
+    rows[0]["other"] = None
+    rows.append({"messages": [{"role": "assistant", "content": "zebra"}], "label": 0, "other": 0, "dataset": "zoo"})
+    store = probeline.extract(rows, tmp_path, model=tiny_model)
+    found = probeline.leave_one_out(store, label_column="other", arch="linear").sources
+    assert [(each.probe.misses.total, each.probe.false_alarms.total) for each in found.values()] == [(29, 30), (30, 31)]
+    assert probeline.leave_one_out(rows, model=tiny_model, roles="user", arch="linear").sources["zoo"].rows == 61
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

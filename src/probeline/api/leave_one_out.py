@@ -8,10 +8,12 @@ from probeline._util.options import ComputeConfig, parse_options
 from probeline._util.outputs import REPORT, check_outputs
 from probeline._util.progress import log
 from probeline.activations.config import ActivationConfig
-from probeline.activations.dataset import Dataset, open_data, roles_of, source_of
+from probeline.activations.dataset import Dataset, open_data, open_unlabelled, roles_of, source_of
+from probeline.activations.store.store import is_store
 from probeline.api.options import Data, LabelValues, TrainKwargs
 from probeline.architectures import build
 from probeline.data import Columns
+from probeline.data.concepts import labelled_by
 from probeline.data.readers.sources import input_paths
 from probeline.evaluation import Scored
 from probeline.evaluation.formatting import visible
@@ -47,9 +49,13 @@ def leave_one_out(
         options, TrainConfig, ActivationConfig, ComputeConfig, Columns
     )
     check_outputs((report, REPORT), inputs=[input_paths(data), activation.model])
-    with open_data(data, columns, "required", labels) as given:
+    # A store keeps further label columns among its rows' extras.
+    column = columns.label_column if labels is None and is_store(data) else None
+    with open_unlabelled(data, columns, [column]) if column else open_data(data, columns, "required", labels) as given:
+        rows = labelled_by(given.rows, column, columns.positive) if column else given.rows
+        rows = [row for row in rows if row.label is not None]
         # Whatever can be refused is refused before the long part.
-        folds, untrainable = source_folds(given.rows, roles_of(given, activation))
+        folds, untrainable = source_folds(rows, roles_of(given, activation))
         build(settings.arch, [0], 1, settings.arch_options)
         for fold in folds:
             plan_validation(fold.fitted, settings)
