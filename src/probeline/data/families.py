@@ -3,12 +3,13 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
-from typing import NamedTuple
-
-import numpy as np
+from typing import TYPE_CHECKING, NamedTuple
 
 from probeline.data.rows import Row
 from probeline.data.values import fold
+
+if TYPE_CHECKING:  # Reading rows needs no NumPy.
+    import numpy as np
 
 MAX_CONTINUATIONS, MAX_SHORT_CONTINUATIONS = 16, 4
 """A prefix that rows continue in more different ways than this is a stock opening, and ties no rows together."""
@@ -84,8 +85,10 @@ def families_of(rows: Sequence[Row], *, tie_repeats: bool = True) -> list[list[i
     return list(families.values())
 
 
-def seen_hashes(rows: Iterable[Row]) -> np.ndarray:
+def seen_hashes(rows: Iterable[Row]) -> "np.ndarray":
     """What a probe keeps to recognise these rows, their continuations and their prefixes: sorted int64 hashes."""
+    import numpy as np
+
     hashes = set()
     for row in rows:
         hashes.add(fingerprint(row))

@@ -3,9 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from probeline._util.errors import ProbelineError, naming, some
 from probeline._util.progress import log
@@ -13,6 +11,9 @@ from probeline.data.contradictions import check_contradictions
 from probeline.data.families import families_of, fingerprint, has_content, hash64, recognised
 from probeline.data.rows import Row, Split
 from probeline.data.values import show
+
+if TYPE_CHECKING:  # Reading rows needs no NumPy.
+    import numpy as np
 
 SHARES: dict[Split, float] = {"train": 0.6, "validation": 0.2, "test": 0.2}
 CARVED: dict[Split, float] = {"train": 0.75, "validation": 0.25}
@@ -107,16 +108,20 @@ def validation_thirds(rows: Sequence[Row], seed: int) -> list[list[Row]]:
     return parts
 
 
-def family_numbers(rows: Sequence[Row]) -> np.ndarray:
+def family_numbers(rows: Sequence[Row]) -> "np.ndarray":
     """Each row's family. Families are numbered by content, so that the order of the file changes no fold."""
+    import numpy as np
+
     numbers = np.empty(len(rows), int)
     for number, family in enumerate(sorted(families_of(rows), key=lambda each: min(rows[at].key for at in each))):
         numbers[family] = number
     return numbers
 
 
-def fold_numbers(family: np.ndarray, labels: np.ndarray, folds: int, seed: int) -> np.ndarray:
+def fold_numbers(family: "np.ndarray", labels: "np.ndarray", folds: int, seed: int) -> "np.ndarray":
     """Each row's cross-validation fold, from its family's number and its label."""
+    import numpy as np
+
     counts = np.zeros((family.max() + 1, 2), int)
     np.add.at(counts, (family, labels), 1)
     # Families with both classes, and large ones, go first: they are the hardest to even out later.
