@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-vllm bench-vllm lint bench
+.PHONY: demo test test-litellm test-vllm bench-vllm lint bench
 
 demo: .venv/base
 	$(BIN)/probeline demo
 
 test: .venv/dev
 	$(BIN)/pytest
+
+test-litellm: .venv/dev .venv-litellm/ready
+	tests/serving/vllm/isolated $(BIN)/pytest tests/serving/through_litellm.py
 
 # FAMILY (llama, mistral, qwen2, qwen3) and SHARDS change the second of the two servers.
 test-vllm: .venv-vllm/ready
@@ -39,6 +42,12 @@ bench: .venv/peer
 
 .venv/peer: .venv/dev
 	$(PIP) --no-deps probelab==0.1.0
+	touch $@
+
+# LiteLLM's proxy is large, and only one file of tests starts it.
+.venv-litellm/ready:
+	$(PYTHON) -m venv .venv-litellm
+	.venv-litellm/bin/pip install --quiet 'litellm[proxy]==1.108.36'
 	touch $@
 
 # vLLM pins other versions than the rest is tested with, so it has an environment of its own.
