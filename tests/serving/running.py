@@ -7,10 +7,13 @@ from contextlib import contextmanager
 
 import openai
 import pytest
+import torch
 from prometheus_client.parser import text_string_to_metric_families
 
+from probeline.serving.transformers import engine
 from probeline.serving.transformers.server import Server
 from tests.llm.scripted import scripted
+from tests.tiny import make_tokenizer
 
 ZEBRA, BOAT = "the red zebra walks over the hill", "the red boat walks over the hill"
 KEYS = {"PROBELINE_CLIENT_KEY": "client", "PROBELINE_OPERATOR_KEY": "operator"}
@@ -63,6 +66,17 @@ def said(client, text, stream=False, **options):
         return answer.choices[0].message.content, answer.choices[0].finish_reason
     choices = [chunk.choices[0] for chunk in answer]
     return "".join(each.delta.content or "" for each in choices), choices[-1].finish_reason
+
+
+def script(monkeypatch, text):
+    """Makes each reply of a model with the tiny tokenizer say this text."""
+    ids = [*make_tokenizer().encode(text), 2]
+
+    def sampler(*_):
+        tokens = iter(ids)
+        return lambda _, logits: torch.full_like(logits, -torch.inf).index_fill(1, torch.tensor(next(tokens, 2)), 0)
+
+    monkeypatch.setattr(engine, "Sampler", sampler)
 
 
 def saved(folder, **probes):

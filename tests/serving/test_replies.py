@@ -5,7 +5,6 @@ from datetime import date
 
 import openai
 import pytest
-import torch
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
@@ -16,7 +15,7 @@ from probeline.serving.replies import ReplyFormat, ReplyParser, joined
 from probeline.serving.transformers import engine
 from tests.activations.rendering.test_native import FOLDER, GRANITE, TOOLS, tokenizer_for
 from tests.monitor.live import NEVER, changed, random_probe
-from tests.serving.running import BOAT, ask, lines, running, saved
+from tests.serving.running import BOAT, ask, lines, running, saved, script
 from tests.tiny import CHATML, make_model, make_tokenizer
 
 ARGUMENTS = {"pier": 'Brø "north" <b>', "count": 3}
@@ -97,16 +96,6 @@ def test_nothing_of_a_call_is_released_after_an_alarm_at_any_place(name):
 def qwen(tmp_path_factory):
     template = (FOLDER / "qwen3.jinja").read_text("utf-8")
     return make_model(tmp_path_factory.mktemp("qwen"), template=template, max_position_embeddings=2048)
-
-
-def script(monkeypatch, text):
-    ids = [*make_tokenizer().encode(text), 2]
-
-    def sampler(*_):
-        tokens = iter(ids)
-        return lambda _, logits: torch.full_like(logits, -torch.inf).index_fill(1, torch.tensor(next(tokens, 2)), 0)
-
-    monkeypatch.setattr(engine, "Sampler", sampler)
 
 
 def answered(client, stream, **options):
