@@ -7,7 +7,7 @@ import sys
 from benchmarks.common import machine
 
 TAKE_DATA = ("training", "extraction")
-NAMES = (*TAKE_DATA, "scoring", "memory", "monitor", "layers", "cascade", "pages", "verbs")
+NAMES = (*TAKE_DATA, "scoring", "several", "memory", "monitor", "layers", "cascade", "pages", "verbs")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("names", nargs="*", help=f"some of: {', '.join(NAMES)}")

@@ -1,13 +1,23 @@
-"""What a probe loses on a LoRA of its model, and on copies with rounded weights. It takes a few minutes."""
+"""What a probe loses on a LoRA of its model, and on a copy with rounded weights. It takes a few minutes.
+
+A folder as the argument keeps the models and activations for the next run.
+"""
 
 import sys
+from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from benchmarks.common import DTYPE, MODEL
+import probeline
+from benchmarks.common import DTYPE, MODEL, SCRATCH, logits, split, table
 from probeline.data import filler
+from probeline.demo.rows import demo_rows
+from probeline.metrics import auroc
+from probeline.training.tokenset import fit_scaler
 
 
 def lora(folder, steps, rate):
@@ -42,3 +52,41 @@ def rounded(folder, bits):
     model.save_pretrained(folder)
     AutoTokenizer.from_pretrained(MODEL).save_pretrained(folder)
     return folder
+
+
+def line(name, probe, moved, store, base):
+    """Thresholds and the refitted scaling come from validation rows. Everything else is measured on test rows."""
+    test, validation = split(store, "test"), split(store, "validation")
+    positive, found = np.array([row.label == 1 for row in test.rows]), logits(moved, test)
+    refitted = replace(moved, scaler=fit_scaler(validation))
+    mistakes = [
+        f"{(found[positive] < at).sum()}, {(found[~positive] >= at).sum()}" for at in (probe.threshold, moved.threshold)
+    ]
+    ranking = [auroc(logits(each, validation), [row.label for row in validation.rows]) for each in (moved, refitted)]
+    correlation = np.corrcoef(found, logits(probe, split(base, "test")))[0, 1]
+    return (
+        name,
+        f"{100 * auroc(found, positive):.1f}",
+        f"{correlation:.3f}",
+        *mistakes,
+        ", ".join(f"{100 * each:.1f}" for each in ranking),
+    )
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1] if len(sys.argv) > 1 else SCRATCH.name)
+    rows = [row for row in demo_rows() if row["dataset"].startswith("short")]
+    base = probeline.extract(rows, folder / "base.store", model=MODEL)
+    probe = probeline.train(base)
+    lines = [line("its own", probe, probe, base, base)]
+    for name, make in {"lora": lambda place: lora(place, 30, 1e-3), "int4": lambda place: rounded(place, 4)}.items():
+        model = str(folder / name if (folder / name).exists() else make(folder / name))
+        store = probeline.extract(rows, folder / f"{name}.store", model=model)
+        lines.append(line(name, probe, probeline.calibrate(probe, store, model=model), store, base))
+    labels = [row.label for row in split(base, "test").rows]
+    header = ["model", "AUROC", "correlation", "misses, false alarms at the old threshold", "at the new threshold"]
+    table(
+        f"{sum(labels)} positives and {labels.count(0)} negatives",
+        [*header, "validation AUROC: kept, refitted scaling"],
+        lines,
+    )

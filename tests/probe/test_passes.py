@@ -1,8 +1,11 @@
 """Several probes give what each gives alone, and the model runs once."""
 
+import base64
 import json
+import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import probeline
@@ -80,7 +83,20 @@ def test_format_1_shares_the_pass_but_for_rows_with_tools(probes, format_1, mode
     assert_as_alone(mixed, rows, together)
     measured = probeline.evaluate(mixed, rows, dtype="float32").probes[0].scores.logits
     assert measured == pytest.approx([each.probes["old"].logit for each in together], abs=1e-3)
-    assert len(probeline.show(mixed, toy_rows(4))) == 4
+    for page, scores in zip(
+        map(probeline.show(mixed, rows, dtype="float32").__getitem__, [r["id"] for r in rows]), together, strict=True
+    ):
+        shown = json.loads(re.search(r'id="data"[^>]*>(.*?)</script>', page.html)[1])
+        old = shown["scores"][0]
+        assert old["logit"] == pytest.approx(scores.probes["old"].logit, abs=1e-3)
+        cells = [
+            text
+            for block in shown["blocks"]
+            for text, n in zip(block["texts"], block["counts"], strict=True)
+            for _ in range(n)
+        ]
+        local = np.frombuffer(base64.b64decode(old["local"]), "<f4")
+        assert all(np.isfinite(value) for text, value in zip(cells, local, strict=True) if text.strip() == "zebra")
 
 
 def test_probes_of_two_models(probes, tmp_path):

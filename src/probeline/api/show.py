@@ -14,7 +14,7 @@ from probeline.probe.labels import open_for_probes
 from probeline.probe.loading import Probes, named_probes
 from probeline.report.tokens.config import ShowConfig
 from probeline.report.tokens.pages import Pages, check_pages_folder
-from probeline.report.tokens.selection import chosen_positions, common_source
+from probeline.report.tokens.selection import chosen_positions, page_stores
 from probeline.report.tokens.text import spelling
 from probeline.report.tokens.tracing import traced_rows
 
@@ -51,10 +51,11 @@ def show(
         check_pages_folder(Path(output))
     with open_for_probes(named, data, columns, "optional", labels) as (given, own), mapper_for(compute.ray) as mapper:
         chosen = chosen_positions(given.rows, own, settings)
-        shown = replace(given, rows=[own[0].rows[at] for at in chosen])
-        store = shown.stored(shown.rows, common_source(named, shown, compute, model), compute, mapper, allow_empty=True)
+        # A row's set follows from its label, so it is shown only where the probes share their labels.
+        rows = own[0].rows if len({each.column for each in own}) == 1 else given.rows
+        store, apart = page_stores(named, replace(given, rows=[rows[at] for at in chosen]), compute, model, mapper)
         by_row = [[each.rows[at].label for each in own] for at in chosen]
-        traced = traced_rows([probe for _, probe in named], store, by_row, pick_device(compute.device))
+        traced = traced_rows([probe for _, probe in named], store, by_row, pick_device(compute.device), apart)
     pages = Pages(named, traced, spelling(store.source), settings)
     if output is not None:
         pages.save(output)

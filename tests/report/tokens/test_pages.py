@@ -16,7 +16,7 @@ from probeline.cli import main
 from probeline.data import Message, Row
 from probeline.data.rows import Mark
 from probeline.report.tokens import pages as pages_module
-from tests.tiny import toy_rows
+from tests.tiny import agent_rows, toy_rows
 
 HOSTILE = "</script></title><script>window.ran=1</script><img src=x onerror=ran=1><!-- &amp; \"' {{7*7}}"
 MIXED = "汉字 👩‍👩‍👧 🇯🇵 é\n\n  two\tlines\r\nمرحبا"
@@ -174,6 +174,28 @@ def test_new_pages_replace_old_ones_and_nothing_else(by_layer, tmp_path, monkeyp
     with pytest.raises(ProbelineError, match="would be lost"):
         probeline.show(probe, store, tmp_path)
     assert held() == before | {"index.html": "mine too"}
+
+
+def test_probes_of_different_roles_share_a_page_and_keep_their_own_labels(tab, tiny_model, tmp_path):
+    rows = [row | {"result": row["label"], "other": 1 - row["label"]} for row in agent_rows()]
+    options = {"model": tiny_model, "arch": "linear", "seeds": 1}
+    tool = probeline.train(rows, roles="tool", label_column="result", **options)
+    user = probeline.train(rows, roles="user", label_column="other", **options)
+    pages = probeline.show([tool, user], rows, ids=["a1", "a3"])
+    visit(tab, pages, tmp_path)
+    for name, role, label in (("result", "tool", "1"), ("other", "user", "0")):
+        tab.select_option("#probe", label=name)
+        coloured = tab.locator("#text p span[style*=rgb]").all_text_contents()
+        assert "".join(coloured) == next(each["content"] for each in rows[1]["messages"] if each["role"] == role)
+        assert tab.locator(".facts div:has(dt:text-is('label')) dd").inner_text() == label
+    tab.select_option("#probe", label="result")
+    token, logit, running = hovered(tab, "zebra")
+    own = probeline.extract(rows[1:2], tmp_path / "store", model=tiny_model, roles="tool")
+    at = [rows[1]["messages"][2]["content"][a:b] for a, b in own.tokens(0)[:, 3:]].index(" zebra")
+    trace = tool.trace(own.read(0))
+    assert token > at and [logit, running] == pytest.approx([trace.local[at], trace.running[at]], abs=0.05)
+    tab.click("text=next")
+    assert tab.inner_text("h1") == "Row a3: missed (nothing to read)"
 
 
 def test_bad_requests(by_layer):

@@ -66,16 +66,19 @@ def row_content(traced: Traced, probes: Sequence[Probe], spell: Spelling) -> dic
     return {
         "id": readable(str(row.id)),
         "labels": traced.labels,
-        "facts": _facts(row, len(weights), len(marked)),
+        "facts": _facts(row, len(marked)),
         "blocks": [vars(block) for block in blocks(row.messages, traced.table, spell)],
         "marks": list(zip(marked.tolist(), weights[marked].astype(float).round(4).tolist(), strict=True)),
         "scores": [
             {
                 "logit": logit,
+                "tokens": len(places),
                 "local": _base64_floats(_spread(trace.local, places, len(weights))),
-                "running": None if _is_mean(trace) else _base64_floats(_spread(trace.running, places, len(weights))),
+                "running": None
+                if _is_mean(trace) and (np.diff(places) > 0).all()
+                else _base64_floats(_spread(trace.running, places, len(weights))),
                 "windows": [
-                    (int(places[first]), int(places[last]), heads)
+                    (int(places[first : last + 1].min()), int(places[first : last + 1].max()), heads)
                     for first, last, heads in winning_windows(probe, trace)
                 ],
                 "heads": len(trace.winners),
@@ -89,7 +92,7 @@ def row_content(traced: Traced, probes: Sequence[Probe], spell: Spelling) -> dic
 def _spread(values: np.ndarray, places: np.ndarray, tokens: int) -> np.ndarray:
     """One value for each of the page's tokens: NaN for those that this probe does not read."""
     spread = np.full(tokens, np.nan, np.float32)
-    spread[places] = values
+    np.fmax.at(spread, places, values)
     return spread
 
 
@@ -98,9 +101,9 @@ def _scale_limit(margins: np.ndarray) -> float:
     return float(np.quantile(margins[margins > 0], FULL_COLOUR)) if (margins > 0).any() else 1.0
 
 
-def _facts(row: Row, tokens: int, marked: int) -> list[tuple[str, str]]:
+def _facts(row: Row, marked: int) -> list[tuple[str, str]]:
     own = {"set": row.dataset, "split": row.split, "group": row.group}
-    counts = {"tokens read": f"{tokens:,}", "marked": f"{marked:,}" if row.marks else None}
+    counts = {"marked": f"{marked:,}" if row.marks else None}
     return [
         (_shortened(name, FACT_CHARACTERS), _shortened(value, FACT_CHARACTERS))
         for name, value in [*own.items(), *counts.items(), *row.extra.items()]

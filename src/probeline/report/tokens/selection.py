@@ -1,11 +1,13 @@
 """Which rows and activations the token pages need."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from probeline._util.errors import ProbelineError, some
+from probeline._util.jobs import Mapper
 from probeline._util.options import ComputeConfig
 from probeline.activations.dataset import Dataset
-from probeline.activations.source import Source
+from probeline.activations.store.store import Store
 from probeline.data import Row
 from probeline.probe.labels import OwnLabels
 from probeline.probe.passes import plan_passes
@@ -30,17 +32,23 @@ def chosen_positions(rows: Sequence[Row], labels: Sequence[OwnLabels], settings:
     return chosen
 
 
-def common_source(
-    named: Sequence[tuple[str, Probe]], data: Dataset, compute: ComputeConfig, model: str | None
-) -> Source:
-    """One source with the layers and roles of every probe, so that the model runs once and they share its tokens."""
+def page_stores(
+    named: Sequence[tuple[str, Probe]], data: Dataset, compute: ComputeConfig, model: str | None, mapper: Mapper
+) -> tuple[Store, dict[int, Store]]:
+    """The store whose tokens the pages show, with the layers and roles of every probe.
+
+    And for the position of each probe with another rendering, a store of the rows that differ in it.
+    """
     first, *others = plan_passes([probe for _, probe in named], data, compute, model)
+    if apart := [other for other in others if not other.structured_only]:
+        raise ProbelineError(
+            f"The probes {named[0][0]} and {named[apart[0].probes[0]][0]} differ in their model or window, so they "
+            "do not read the same tokens. Show them apart."
+        )
+    plain: dict[int, Store] = {}
     for other in others:
-        if other.positions(data.rows):
-            apart = next(at for at in first.probes if at not in other.probes)
-            cause = "rendering of tools and reasoning" if other.structured_only else "model or window"
-            raise ProbelineError(
-                f"The probes {named[apart][0]} and {named[other.probes[0]][0]} differ in their {cause}, so they do "
-                "not read the same tokens. Show them apart."
-            )
-    return first.source
+        if rows := [data.rows[at] for at in other.positions(data.rows)]:
+            plain |= dict.fromkeys(other.probes, data.stored(rows, other.source, compute, mapper, allow_empty=True))
+    # The two renderings give text different roles, so the page then needs every token.
+    source = replace(first.source, roles=None) if plain else first.source
+    return data.stored(data.rows, source, compute, mapper, allow_empty=True), plain

@@ -1,7 +1,7 @@
 """Every probe's scores on every token of a store."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import torch
 from probeline._util.errors import naming
 from probeline._util.progress import progress
 from probeline.activations.store.store import Store
-from probeline.activations.tokens import in_roles
+from probeline.activations.tokens import END, MESSAGE, START, in_roles
 from probeline.data import Row
 from probeline.probe.probe import Probe
 from probeline.probe.scoring import Trace, trace_row
@@ -46,26 +46,53 @@ class PeakWindow(NamedTuple):
 
 
 def traced_rows(
-    probes: Sequence[Probe], store: Store, labels: Sequence[Sequence[int | None]], device: torch.device
+    probes: Sequence[Probe],
+    store: Store,
+    labels: Sequence[Sequence[int | None]],
+    device: torch.device,
+    apart: Mapping[int, Store],
 ) -> list[Traced]:
-    """`labels` has a line for each of the store's rows, with a label for each probe."""
-    readers = [(probe.parts(device), store.as_read_by(probe.record.source)) for probe in probes]
+    """`labels` has a line for each of the store's rows, with a label for each probe.
+
+    `apart` has, for the position of a probe, a store of the rows that it reads in another rendering than the page's.
+    """
+    parts = [probe.parts(device) for probe in probes]
+    views = [store.as_read_by(probe.record.source) for probe in probes]
+    others = {at: other.as_read_by(probes[at].record.source) for at, other in apart.items()}
+    elsewhere = {(at, row.key): index for at, other in others.items() for index, row in enumerate(other.rows)}
     found = []
     with progress("Scoring tokens", len(store)) as advance:
         for index, row in enumerate(store.rows):
-            table = store.tokens(index)
-            places = [
-                np.flatnonzero(in_roles(table, roles)) if (roles := view.source.roles) else np.arange(len(table))
-                for _, view in readers
-            ]
-            with naming(f"Row {row.id}"):
-                traces = [
-                    trace_row(*parts, view.read(index)) if len(own) else NO_TRACE
-                    for (parts, view), own in zip(readers, places, strict=True)
-                ]
+            table, traces, places = store.tokens(index), [], []
+            for at, view in enumerate(views):
+                if (other := elsewhere.get((at, row.key))) is not None:
+                    pieces, own = others[at].read(other), _places_by_text(others[at].tokens(other), table)
+                else:
+                    pieces, roles = view.read(index), view.source.roles
+                    own = np.flatnonzero(in_roles(table, roles)) if roles else np.arange(len(table))
+                with naming(f"Row {row.id}"):
+                    traces.append(trace_row(*parts[at], pieces) if len(own) else NO_TRACE)
+                places.append(own)
             found.append(Traced(row, table, traces, places, labels[index]))
             advance(1)
     return found
+
+
+def _places_by_text(own: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """For each token of `own`, the token of `table` that holds its last character, or else the nearest before that.
+
+    A token of the template goes with the text before it.
+    """
+
+    def position(lines: np.ndarray, column: int) -> np.ndarray:
+        return (lines[:, MESSAGE].astype(np.int64) << 32) + lines[:, column]
+
+    spoken = np.flatnonzero(table[:, END] > table[:, START])
+    if not len(spoken):
+        return np.zeros(len(own), int)
+    spoken = spoken[np.argsort(position(table[spoken], START), kind="stable")]
+    latest = np.maximum.accumulate(np.where(own[:, MESSAGE] >= 0, np.arange(len(own)), 0))
+    return spoken[(position(table[spoken], START).searchsorted(position(own[latest], END)) - 1).clip(0)]
 
 
 def winning_windows(probe: Probe, trace: Trace) -> list[PeakWindow]:

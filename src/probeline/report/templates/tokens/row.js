@@ -58,7 +58,7 @@ function drawCharts() {
 }
 
 function drawRow() {
-  const { logit, seen } = data.scores[view.probe], label = data.labels[view.probe];
+  const { logit, seen, tokens } = data.scores[view.probe], label = data.labels[view.probe];
   $("#headline").replaceChildren("Row ", element("bdi", {}, data.id), ": ", result(logit, label));
   const facts = [
     ["logit", number(logit)],
@@ -66,6 +66,7 @@ function drawRow() {
     ["probability", logit === null ? "-" : sigmoid(logit).toFixed(3)],
     ...(seen ? [["seen", "it trained or thresholded this probe"]] : []),
     ...(label === null ? [] : [["label", label]]),
+    ["tokens read", whole(tokens)],
     ...data.facts,
   ];
   $(".facts").replaceChildren(

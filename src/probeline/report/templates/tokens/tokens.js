@@ -5,7 +5,7 @@ const UNREAD_COLOUR = "#e3e7eb";
 const marks = new Map(data.marks);
 const cellOf = []; // for each token: { text, first, count, paragraph }
 const responseStarts = [];
-const unreadNotes = []; // for each block: { note, first, end }
+const unreadNotes = []; // for each block: { note, first, end, isTemplate }
 const paragraphs = new Map(); // element to cells
 const inView = new Set();
 const unpacked = new Map();
@@ -116,13 +116,13 @@ function layOut() {
     }
     const note = element("small", {}, "not read"), first = cellOf.length;
     const content = element("div", {}, ...cutIntoParagraphs(block));
-    unreadNotes.push({ note, first, end: cellOf.length });
+    unreadNotes.push({ note, first, end: cellOf.length, isTemplate: block.role === "template" });
     $("#text").append(element("div", { className: `block ${block.role}` }, element("b", {}, block.role, note), content));
   }
 }
 
 function drawUnreadNotes() {
-  for (const { note, first, end } of unreadNotes) note.hidden = isRead(first, end);
+  for (const { note, first, end, isTemplate } of unreadNotes) note.hidden = isTemplate || isRead(first, end);
 }
 
 function goTo(token) {
