@@ -3,7 +3,6 @@ import shlex
 
 import pytest
 
-from probeline._util.progress import log
 from tests.tiny import make_model, toy_rows
 
 
@@ -42,6 +41,7 @@ def tiny_probe(tiny_store, tmp_path_factory):
 @pytest.fixture
 def run(tiny_model, tiny_store, tiny_probe, tmp_path, monkeypatch, capsys):
     """Runs a command line in a folder with `rows.jsonl`, and gives its exit code, stdout and stderr."""
+    from probeline._util.progress import log
     from probeline.cli import main
 
     monkeypatch.chdir(tmp_path)

@@ -62,6 +62,11 @@ def test_a_store_gives_the_same_probes(flags, probes, tiny_model, tmp_path):
     assert probeline.train(tmp_path, label_column="zebra", **QUICK).name == "zebra"
 
 
+def test_positive_cannot_reread_the_labels_of_a_store(probes, tiny_store):
+    with pytest.raises(ProbelineError, match="Leave out --positive"):
+        probeline.evaluate(probes["zebra"], tiny_store, positive="0")
+
+
 def test_a_name_may_hold_a_comma_and_the_positive_value_is_kept(tiny_model):
     rows = [row | {"zebra, moon": "seen" if row["zebra"] else "absent", "label": 1 - row["zebra"]} for row in ROWS]
     probe = probeline.train(rows, model=tiny_model, label_column="zebra, moon", positive="seen", seeds=2)

@@ -22,11 +22,13 @@ def headers_of(rows: Sequence[Row]) -> list[str]:
     return list(dict.fromkeys(header for row in rows for header in row.extra))
 
 
+def matching_headers(rows: Sequence[Row], name: str) -> list[str]:
+    return [header for header in headers_of(rows) if fold(header) == fold(name)]
+
+
 def has_column(rows: Sequence[Row], name: str) -> bool:
     """A row's own label, as in a store, counts as the column `label`."""
-    if fold(name) == LABEL and any(row.label is not None for row in rows):
-        return True
-    return fold(name) in map(fold, headers_of(rows))
+    return (fold(name) == LABEL and any(row.label is not None for row in rows)) or bool(matching_headers(rows, name))
 
 
 def labelled_by(rows: Sequence[Row], name: str, positive: str | None) -> list[Row]:
@@ -37,7 +39,9 @@ def labelled_by(rows: Sequence[Row], name: str, positive: str | None) -> list[Ro
             f"The data has no column {show(name)}. Its other columns are {found}. "
             "Name the right one with --label-column."
         )
-    if not (headers := [header for header in headers_of(rows) if fold(header) == fold(name)]):
+    if not (headers := matching_headers(rows, name)):
+        if positive is not None:
+            raise ProbelineError("These rows' labels were read earlier, as a store's are. Leave out --positive.")
         return list(rows)
     with naming(f"Column {show(name)}"):
         labels = read_labels([_cell(row, headers) for row in rows], [f"row {show(row.id)}" for row in rows], positive)

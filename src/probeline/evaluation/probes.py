@@ -10,6 +10,7 @@ from probeline._util.cluster import mapper_for
 from probeline._util.errors import ProbelineError, some
 from probeline._util.jobs import Mapper
 from probeline._util.options import ComputeConfig
+from probeline._util.progress import log
 from probeline.activations.dataset import Dataset
 from probeline.data import Row, fingerprint, held_out
 from probeline.data.concepts import LABEL
@@ -68,6 +69,9 @@ def evaluate_concepts(
         for at, row in enumerate(data.rows)
         if id(row) in unseen and any(rivals.rows[at].label is not None for rivals in concepts.values())
     ]
+    for name, rivals in concepts.items():
+        if unknown := sum(row.label is None for row in rivals.rows):
+            log.info("%d of %d rows have no label in %s, and do not count for it.", unknown, len(data.rows), show(name))
     known = {name: np.array([rivals.rows[at].label is not None for at in places]) for name, rivals in concepts.items()}
     if empty := [show(name) for name, own in known.items() if not own.any()]:
         raise ProbelineError(f"No row that the probes have not seen has a label in {some(empty)}. Label some new rows.")

@@ -13,7 +13,7 @@ from probeline.activations.store.store import is_store
 from probeline.data import Columns, Row
 from probeline.data.building import Labels
 from probeline.data.columns import listed_columns
-from probeline.data.concepts import LABEL, has_column, labelled_by
+from probeline.data.concepts import LABEL, has_column, labelled_by, matching_headers
 from probeline.data.values import fold, show
 from probeline.probe.probe import Probe
 
@@ -82,5 +82,6 @@ def _own_labels(name: str, probe: Probe, rows: Sequence[Row], columns: Columns, 
     is_own = trained is not None and fold(column) == fold(trained)
     if trained and asked is None and not is_own:
         log.warning("The data has no column %s, so %s is measured against %s.", show(trained), name, show(column))
-    positive = probe.record.positive if is_own and columns.positive is None else columns.positive
+    inherits = is_own and columns.positive is None and matching_headers(rows, column)
+    positive = probe.record.positive if inherits else columns.positive
     return OwnLabels(column, labelled_by(rows, column, positive), asked is not None)

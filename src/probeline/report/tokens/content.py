@@ -9,6 +9,8 @@ import numpy as np
 
 from probeline.activations.tokens import token_weights
 from probeline.data import Row, fingerprint
+from probeline.data.concepts import LABEL
+from probeline.data.values import fold
 from probeline.evaluation.formatting import readable
 from probeline.nn import Mean
 from probeline.probe.probe import Probe
@@ -107,7 +109,7 @@ def _facts(row: Row, marked: int) -> list[tuple[str, str]]:
     return [
         (_shortened(name, FACT_CHARACTERS), _shortened(value, FACT_CHARACTERS))
         for name, value in [*own.items(), *counts.items(), *row.extra.items()]
-        if value is not None
+        if value is not None and fold(name) != LABEL  # The page shows the chosen probe's label instead.
     ]
 
 
