@@ -9,6 +9,7 @@ import openai
 import pytest
 from transformers.models.llama.modeling_llama import LlamaDecoderLayer
 
+from probeline.activations.model.resumable import ResumableModel
 from probeline.serving.batcher import Batcher
 from tests.monitor.live import random_probe
 from tests.serving.running import BOAT, ask, eventually, running, said
@@ -71,6 +72,26 @@ def test_long_prompts_are_read_in_turn_and_hold_up_no_short_work(served, paused)
     assert len(passes) == 1
     go.set()
     assert len({each.result() for each in slow}) == 1
+
+
+def test_a_short_guard_waits_for_no_new_turn_of_a_long_conversation(served, monkeypatch):
+    go, resumed, resume = threading.Event(), [], ResumableModel.resume
+
+    def pausing(model, past, start, *args):
+        if start > LONG:
+            resumed.append(start)
+            go.wait(120)
+        return resume(model, past, start, *args)
+
+    monkeypatch.setattr(ResumableModel, "resume", pausing)
+    long = [{"role": "user", "content": "boat " * 1700}, {"role": "tool", "content": "moon " * 200}]
+    served.guard(long[:1])
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(served.guard, long)
+        eventually(lambda: resumed)
+        assert served.guard([{"role": "user", "content": BOAT}]) and moderate(served, BOAT)
+        assert not slow.done()
+        go.set()
 
 
 def test_requests_take_turns_with_their_jobs_and_with_pieces_of_one_job():

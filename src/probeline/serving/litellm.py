@@ -4,7 +4,7 @@ import threading
 from collections import OrderedDict
 from typing import Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from probeline.data import Message, Row
 from probeline.serving.errors import RequestError
@@ -41,6 +41,12 @@ class RecentPrompts:
         return self._prompts.get(call, ())
 
 
+class KeyHolder(BaseModel):
+    user_api_key_hash: Label | None = None
+    user_api_key_user_id: Label | None = None
+    user_api_key_end_user_id: Label | None = None
+
+
 class GuardrailBody(Body):
     """LiteLLM adds fields from release to release, so unknown ones are let through."""
 
@@ -52,13 +58,13 @@ class GuardrailBody(Body):
     images: list[Any] = Field([])
     tools: Tools = Field([])
     tool_calls: Tools = Field([])
-    request_data: dict[str, Label | None] = Field({})
+    request_data: KeyHolder = KeyHolder()
 
     def submission(self, name: str, prompts: RecentPrompts) -> Submission:
         if self.images:
             raise RequestError(400, "images: they are not text, and could not be monitored.", "invalid_value", "images")
-        user = self.request_data.get("user_api_key_end_user_id") or self.request_data.get("user_api_key_user_id")
-        scope = cache_scope(user, self.request_data.get("user_api_key_hash"))
+        user = self.request_data.user_api_key_end_user_id or self.request_data.user_api_key_user_id
+        scope = cache_scope(user, self.request_data.user_api_key_hash)
         call = scope + self.litellm_call_id
         if self.input_type == "response":
             found = [prompts.get(call) + reply for reply in self._each_text("assistant", self.tool_calls)]

@@ -135,16 +135,11 @@ class ChatBody(Body):
     # These change nothing in the answer.
     n: Literal[1] = 1
     store: Literal[False] = False
-    modalities: tuple[Literal["text"]] = ("text",)
+    modalities: list[Literal["text"]] = []
     metadata: dict[str, Any] = {}
     service_tier: str = ""
     prompt_cache_key: str = ""
     prompt_cache_retention: str = ""
-
-    @field_validator("modalities", mode="before")
-    @classmethod
-    def _as_tuple(cls, given: Any) -> Any:
-        return tuple(given) if isinstance(given, list) else given
 
     @field_validator("tools")
     @classmethod

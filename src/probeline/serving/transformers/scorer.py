@@ -25,7 +25,9 @@ from probeline.serving.scoring import ScoringPass
 from probeline.serving.transformers.prefixes import Match, Prefix, PrefixCache
 
 QUEUE_TOKENS = (256, 1024)
-"""The most tokens to compute in a pass of the first two queues."""
+"""The highest cost of a pass in the first two queues."""
+ATTENTION_TOKENS, COPIED_TOKENS = 2048, 128
+"""Attending to, or copying, about this many known tokens costs as much as computing one."""
 BATCH_TOKENS = (512, 2048, 0)
 """For each queue, the most tokens in a batch of several passes on a CPU."""
 PACKED_TOKENS = 128
@@ -49,8 +51,10 @@ class _Task(NamedTuple):
     """None if the pass does not use the cache."""
 
     @property
-    def tokens(self) -> int:
-        return len(self.work.ids) - (self.match.length if self.match else 0)
+    def cost(self) -> float:
+        """In tokens of a short pass. New tokens attend to the known ones, whose keys and values are copied too."""
+        known = self.match.length if self.match else 0
+        return (len(self.work.ids) - known) * (1 + known / ATTENTION_TOKENS) + known / COPIED_TOKENS
 
 
 class TransformersScorer:
@@ -78,11 +82,9 @@ class TransformersScorer:
         blocks = self._blocks
         cached = work.cache_scope is not None and self._cache_bytes and blocks.models[0].can_keep(len(work.ids))
         task = _Task(work, blocks, _worthwhile(blocks.cache.find(work), work) if cached else None)
-        if task.match and not task.tokens:
+        if task.match and task.match.length == len(work.ids):
             return _known_scores(task.match, work.probes)
-        return await asyncio.wrap_future(
-            self._queues[bisect_left(QUEUE_TOKENS, task.tokens)].submit(task, work.request)
-        )
+        return await asyncio.wrap_future(self._queues[bisect_left(QUEUE_TOKENS, task.cost)].submit(task, work.request))
 
     def close(self) -> None:
         for queue in self._queues:
@@ -148,4 +150,4 @@ def _token_scores(probe: ServedProbe, hidden: Tensor, layers: list[int]) -> Tens
 
 
 def _fits(most: int, tasks: list[_Task]) -> bool:
-    return sum(task.tokens for task in tasks) <= most and tasks[0].blocks is tasks[-1].blocks
+    return sum(task.cost for task in tasks) <= most and tasks[0].blocks is tasks[-1].blocks
