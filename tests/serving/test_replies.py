@@ -33,7 +33,7 @@ def parsed(name, text, tools=TOOLS, tail="", reason="stop", step=1):
     return joined([*parts, parser.finish(reason)]), joined(parts)
 
 
-@pytest.mark.parametrize("name", KNOWN)
+@pytest.mark.parametrize("name", [*KNOWN, "mistral_medium_3_5"])
 def test_a_call_as_the_models_template_writes_it_is_read_back(name):
     tokenise, question = Tokeniser(tokenizer_for(name)), Message("user", "When?")
     call = ToolCall("timetable", json.dumps(ARGUMENTS), "call00001")

@@ -13,8 +13,11 @@ import numpy as np
 
 from probeline.activations.rendering.json_text import character_starts
 
-PLACEHOLDER = re.compile('\ue000([0-9]+)(\\\\?)"?\ue001|\ue002')
-"""A slot's number, and a quote that shows whether the template escapes the slot as JSON. Or else `BREAK`."""
+PLACEHOLDER = re.compile('\ue000([0-9]+)(\\\\?)(?:"|&#34;)?\ue001|\ue002')
+"""A slot's number, and a quote that shows whether the template escapes the slot as JSON. Or else `BREAK`.
+
+Jinja writes the quote as an HTML entity where a template joins a function's name to text that is marked safe.
+"""
 BREAK = "\ue002"
 """Put inside a control token in text that the template must see, such as a tool call's arguments."""
 RESERVED = re.compile("[\ue000-\ue002]")
