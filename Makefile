@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-litellm test-vllm bench-vllm lint bench
+.PHONY: demo test test-litellm test-vllm test-vllm-matrix bench-vllm lint bench
 
 demo: .venv/base
 	$(BIN)/probeline demo
@@ -13,13 +13,18 @@ test: .venv/dev
 test-litellm: .venv/dev .venv-litellm/ready
 	tests/serving/vllm/isolated $(BIN)/pytest tests/serving/through_litellm.py
 
-# FAMILY (llama, mistral, qwen2, qwen3) and SHARDS change the second of the two servers.
 test-vllm: .venv-vllm/ready
-	tests/serving/vllm/isolated .venv-vllm/bin/pytest tests/serving/vllm/test_engine.py
+	tests/serving/vllm/isolated .venv-vllm/bin/pytest tests/serving/vllm/test_engine.py tests/serving/vllm/test_agent.py
 
+# make test-vllm-matrix ONLY="gemma3 or extraction"
+test-vllm-matrix: .venv-vllm/ready
+	.venv-vllm/bin/hf download --quiet ibm-granite/granite-4.0-350m
+	tests/serving/vllm/isolated .venv-vllm/bin/pytest tests/serving/vllm/test_matrix.py -k "$(ONLY)"
+
+# make bench-vllm FLAGS="--eight --eager"
 bench-vllm: .venv-vllm/ready
 	.venv-vllm/bin/python -m benchmarks.vllm --download
-	tests/serving/vllm/isolated .venv-vllm/bin/python -m benchmarks.vllm
+	tests/serving/vllm/isolated .venv-vllm/bin/python -m benchmarks.vllm $(FLAGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

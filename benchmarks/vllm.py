@@ -20,7 +20,7 @@ import numpy as np
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS, PROMPT, LONG_PROMPT, PREFILLS = 256, 32, 512, 6
 NEVER = 1e9
-engine, spent = None, Counter()
+engine, spent, loaded = None, Counter(), []
 
 
 def time_own_code(subclass, *names):
@@ -59,16 +59,24 @@ def start(folder, dtype, more):
     engine = LLMEngine.from_engine_args(EngineArgs.from_cli_args(parser.parse_args(flags)))
 
 
+def load(paths):
+    for path in paths:
+        [error] = engine.collective_rpc("load_probe", args=(path, path, repr(NEVER)))
+        assert error is None, error
+    loaded.extend(paths)
+
+
 def add(prompts, tokens):
     from vllm import SamplingParams
 
     from probeline.monitor.release import ProbeMode
-    from probeline.serving.vllm.protocol import KEY, ProbeArgs
+    from probeline.serving.vllm.protocol import KEY, ProbeArgs, ReplyArgs
 
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     for at, prompt in enumerate(prompts):
         read = np.arange(1, len(prompt), dtype=np.int32).tobytes()
-        args = ProbeArgs(read=[read], modes=[ProbeMode(reads_response=tokens > 1, shadow=False)])
+        modes = [ProbeMode(reads_response=tokens > 1, shadow=False)] * len(loaded)
+        args = ProbeArgs(probes=loaded, reply=ReplyArgs(read=[read] * len(loaded), modes=modes, reasoning=None))
         sampling = SamplingParams(max_tokens=tokens, ignore_eos=True, temperature=0, extra_args={KEY: args})
         engine.add_request(str(at), {"type": "token", "prompt_token_ids": prompt}, sampling)
 
@@ -101,16 +109,18 @@ def line(name, plain, watched, own):
     return name, *times, f"{watched / plain - 1:+.2%}", f"{own / plain:.2%}", "under 2%"
 
 
-def measures(pools):
+def measures(pools, eight):
     rng = np.random.default_rng(0)
 
     def fresh(rows, length):
         return rng.integers(100, 300, (rows, length))
 
-    for batch in (1, 16):
+    for batch in (16,) if eight else (1, 16):
         in_turns(pools, fresh(batch, PROMPT), 18)
         plain, watched = (each[1:].sum(0) / TOKENS for each in in_turns(pools, fresh(batch, PROMPT), TOKENS + 1))
-        yield line(f"per step, batch {batch}", plain[0], *watched)
+        yield line(f"per step, batch {batch}" + ", eight probes" * eight, plain[0], *watched)
+    if eight:
+        return
     pairs = [in_turns(pools, fresh(1, LONG_PROMPT), 1) for _ in range(PREFILLS + 1)][1:]
     plain, watched = np.median([[each.sum(0) for each in pair] for pair in pairs], 0)
     yield line(f"prefill, {LONG_PROMPT} tokens", plain[0], *watched)
@@ -119,6 +129,9 @@ def measures(pools):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--probe", help="a probe file, in place of one trained here with the default recipe")
+    parser.add_argument(
+        "--eight", action="store_true", help="only a step at batch 16, with eight probes on four layers"
+    )
     parser.add_argument("--eager", action="store_true", help="compile neither engine")
     parser.add_argument("--download", action="store_true", help="fetch the model, and stop")
     args = parser.parse_args()
@@ -127,13 +140,14 @@ def main():
 
     from dataclasses import replace
 
-    import torch
-
     import probeline
     from benchmarks.common import table
     from probeline.activations.model.model_files import locate
+    from probeline.deferral.decide import DeferralConfig
     from probeline.demo.rows import demo_rows
-    from probeline.monitor import Watch
+    from probeline.llm.config import LLMConfig
+    from probeline.probe.probe import CPU
+    from probeline.serving.probes import ServedProbe
     from probeline.serving.vllm.launch import engine_flags
 
     if args.download:
@@ -146,16 +160,22 @@ def main():
     source, spawn = probe.record.source, multiprocessing.get_context("spawn")
     folder = str(locate(source.model, source.revision)[0])
     with TemporaryDirectory() as scratch, ProcessPoolExecutor(1, spawn) as a, ProcessPoolExecutor(1, spawn) as b:
-        probe.save(path := Path(scratch, "health.probe"))
-        flags = [], engine_flags(path, Watch(probe, torch.device("cpu")))
+        paths, served = [str(Path(scratch, f"{at}.probe")) for at in range(8 if args.eight else 1)], []
+        for at, path in enumerate(paths):
+            # What a probe costs does not depend on its weights, so copies stand in for probes of other layers.
+            own = replace(source, layers=tuple(layer - at % 4 for layer in source.layers))
+            (copy := replace(probe, record=replace(probe.record, source=own))).save(path)
+            served.append(ServedProbe(path, copy, CPU, shadow=False, llm=LLMConfig(), deferral=DeferralConfig()))
+        flags = [], engine_flags(served)
         starts = [
             pool.submit(start, folder, source.dtype, more + ["--enforce-eager"] * args.eager)
             for pool, more in zip((a, b), flags, strict=True)
         ]
         for each in starts:
             each.result()
+        b.submit(load, paths).result()
         head = "measure", "plain", "monitored", "change", "in the probe's code", "target"
-        table("Inside vLLM", head, measures((a, b)))
+        table("Inside vLLM", head, measures((a, b), args.eight))
 
 
 if __name__ == "__main__":

@@ -20,6 +20,8 @@ KEYS = {"PROBELINE_CLIENT_KEY": "client", "PROBELINE_OPERATOR_KEY": "operator"}
 
 
 class Running:
+    metrics_path = "/metrics"
+
     def __init__(self, url, stop=None, reload=None):
         self.url, self.stop, self.reload = url, stop, reload
         self.client = openai.OpenAI(base_url=f"{url}/v1", api_key="client", max_retries=0, timeout=300)
@@ -30,7 +32,7 @@ class Running:
         return client.post("/guard", body={"messages": messages, **more}, cast_to=object, options=options)
 
     def metric(self, name, **labels):
-        families = text_string_to_metric_families(self.operator.get(f"{self.url}/metrics", cast_to=str))
+        families = text_string_to_metric_families(self.operator.get(self.url + self.metrics_path, cast_to=str))
         samples = [each for family in families for each in family.samples if each.name == f"probeline_{name}"]
         return sum(each.value for each in samples if labels.items() <= each.labels.items())
 

@@ -19,6 +19,8 @@ class ComputeConfig:
     """cpu, cuda, cuda:1 or mps. Default: the accelerators present, else the CPU."""
     dtype: Literal["bfloat16", "float32"] | None = None
     """The language model's precision. Default: bfloat16 where the hardware is fast at it."""
+    engine: Literal["transformers", "vllm"] = "transformers"
+    """What runs the model for its activations. vllm needs vLLM, and reads what `probeline vllm` would."""
     ray: str | None = None
     """The address of a Ray cluster to spread the work over."""
 

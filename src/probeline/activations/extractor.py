@@ -21,15 +21,17 @@ from probeline.activations.store import cache
 from probeline.activations.store.row_file import keys_of
 from probeline.activations.store.shards import SHARE_IT, Piece, Shards, fresh_name
 from probeline.activations.tokens import Tokeniser, Window, windows
-from probeline.data import Row
+from probeline.data import Row, filler
 from probeline.data.read import BATCH_BYTES, row_size
 
 if TYPE_CHECKING:
     from probeline.activations.model.truncated import TruncatedModel
+    from probeline.activations.vllm.model import VllmModel
 
 JOB_TOKENS = 1 << 15
 """Each job is written when it ends, so this bounds what a kill loses."""
 TOKENISED_BYTES = 1 << 19
+REFERENCE_TOKENS = 128
 
 
 class WindowTask(NamedTuple):
@@ -56,16 +58,23 @@ class Extractor:
         return verified_folder(self.source)
 
     @cached_property
-    def tokenise(self) -> Tokeniser:
+    def _tokenizer(self) -> Any:
         from probeline.activations.model.loading import load_tokenizer
 
-        return tokeniser_for(self.source, self.folder, load_tokenizer(self.folder, str(self.source.model)))
+        return load_tokenizer(self.folder, str(self.source.model))
 
     @cached_property
-    def model(self) -> "TruncatedModel":
+    def tokenise(self) -> Tokeniser:
+        return tokeniser_for(self.source, self.folder, self._tokenizer)
+
+    @cached_property
+    def model(self) -> "TruncatedModel | VllmModel":
         from probeline.activations.model.truncated import TruncatedModel
+        from probeline.activations.vllm.model import VllmModel
 
         source = self.source
+        if source.engine == "vllm":
+            return VllmModel(self.folder, source, self.device)
         return TruncatedModel(self.folder, str(source.model), source.layers, str(source.dtype), self.device)
 
     @cached_property
@@ -136,6 +145,17 @@ class Extractor:
     def _bytes(self, tasks: list[WindowTask]) -> int:
         per_token = self._no_tokens.shape[2] * len(self.source.layers) * self._no_tokens.itemsize
         return sum(len(task.table) * per_token + task.table.nbytes for task in tasks)
+
+    def reference(self, mapper: Mapper = map) -> tuple[list[int], torch.Tensor]:
+        """The token ids of a fixed text, and their `[layers, tokens, width]`. These are cached like a row's."""
+        ids = self._tokenizer.backend_tokenizer.encode(" ".join(filler.paragraphs()[:2])).ids
+        ids = ids[: min(REFERENCE_TOKENS, self.source.window or REFERENCE_TOKENS)]
+        hidden = cache.kept_array(self.source, ids, lambda: next(iter(mapper(self._whole, [ids]))))
+        return ids, torch.from_numpy(hidden)
+
+    def _whole(self, ids: list[int]) -> np.ndarray:
+        [(_, hidden)] = self.model.run([Window(np.array(ids), np.arange(len(ids)), 0)])
+        return hidden.float().numpy()
 
     def pieces(self, rows: Sequence[Row]) -> Iterator[Piece]:
         """The activations of distinct rows. A row's pieces come together and in order."""

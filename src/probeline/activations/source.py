@@ -37,6 +37,8 @@ class Source:
     window: int | None = None
     dtype: Literal["bfloat16", "float32"] | None = None
     """The model's precision. It changes activations by rounding only, so a probe accepts either."""
+    engine: Literal["transformers", "vllm"] = "transformers"
+    """What ran the model. A probe accepts either, as with `dtype`."""
 
     def __str__(self) -> str:
         if self.weights is None:
@@ -51,6 +53,8 @@ class Source:
         facts["template"] = facts.pop("template_content") or self.template
         if self.rendering == "plain":
             del facts["rendering"]
+        if self.engine == "transformers":
+            del facts["engine"]
         return digest(json.dumps(facts).encode())
 
     @property
@@ -109,7 +113,7 @@ def identify(config: ActivationConfig, compute: ComputeConfig) -> Source:
         raise ProbelineError(f"--window must lie between {SMALLEST_WINDOW} and the context of {name}, {context}.")
     roles = tuple(sorted(set(config.roles))) if config.roles else None
     source = Source(model=name, revision=revision, layers=layers, roles=roles, window=window, dtype=_dtype(compute))
-    return _identified(replace(source, rendering=config.rendering or "native"), folder)
+    return _identified(replace(source, rendering=config.rendering or "native", engine=compute.engine), folder)
 
 
 def spread_layers(source: Source) -> tuple[int, ...]:
@@ -124,7 +128,8 @@ def relocate(source: Source, compute: ComputeConfig, model: str | None = None) -
     if source.weights is None or source.model is None:
         raise ProbelineError(f"This probe was trained on {source}, so it scores activations and not text.")
     folder, name, revision = locate(model, None) if model else locate(source.model, source.revision)
-    return _identified(replace(source, model=name, revision=revision, dtype=_dtype(compute)), folder)
+    found = replace(source, model=name, revision=revision, dtype=_dtype(compute), engine=compute.engine)
+    return _identified(found, folder)
 
 
 def verified_folder(source: Source) -> Path:

@@ -40,6 +40,7 @@ class ColumnOptions(_OtherColumnOptions, total=False):
 class ComputeOptions(TypedDict, total=False):
     device: str | None
     dtype: Literal["bfloat16", "float32"] | None
+    engine: Literal["transformers", "vllm"]
     ray: str | None
 
 

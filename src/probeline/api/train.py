@@ -14,6 +14,7 @@ from probeline._util.outputs import PROBE, check_outputs
 from probeline._util.progress import log
 from probeline.activations.config import ActivationConfig
 from probeline.activations.dataset import Dataset, open_data, open_unlabelled, roles_of, source_of
+from probeline.activations.extractor import extractor_for
 from probeline.activations.store.store import is_store
 from probeline.api.options import Data, LabelValues, TrainKwargs, TrainSeveralKwargs
 from probeline.architectures import build
@@ -23,6 +24,7 @@ from probeline.data.concepts import labelled_by
 from probeline.data.readers.sources import input_paths
 from probeline.data.values import show
 from probeline.probe.probe import Probe
+from probeline.probe.reference import with_reference
 from probeline.training.concepts import concept_columns, concept_rows, fitted_rows, probe_paths
 from probeline.training.config import TrainConfig
 from probeline.training.fitting import fit, plan_validation
@@ -136,4 +138,6 @@ def _fit_each(
                 probe = fit(
                     store.select([row for row in rows if row.split != "test"]), settings, compute.device, mapper
                 )
+            if given.store is None:
+                probe = with_reference(probe, extractor_for(source, compute.device), mapper)
             yield column, probe

@@ -27,7 +27,7 @@ COMMANDS = {
     "mark": ("data", "Mark the sentences that show a concept."),
     "layers": ("studies", "Fit a token probe for each layer, beside its controls."),
     "show": ("evaluation", "Write pages that show each token's score."),
-    "vllm": ("servers", "Start vLLM's server with the probe inside its worker."),
+    "vllm": ("servers", "Start vLLM's server with probes inside its worker."),
     "share": ("probes", "Write a probe and its model card to a folder or to the Hugging Face Hub."),
     "search": ("studies", "Look for a better architecture and recipe."),
     "tune": ("studies", "Evolve the judge's or the rewriter's prompt."),
@@ -43,7 +43,7 @@ USAGES = {
     "cascade": "(TABLE | PROBE DATA)",
     "show": "PROBE... DATA --output PATH",
     "serve": "PROBE...",
-    "vllm": "PROBE [-- ENGINE...]",
+    "vllm": "PROBE... [-- VLLM_FLAGS...]",
     "cache": "[list | clear]",
 }
 """For the commands whose arguments the parser would sum up as ARGS."""
@@ -64,6 +64,15 @@ def _text_attached(arguments: Sequence[str]) -> list[str]:
     return [
         f"--text={text}" if word == "--text" and (text := next(words, None)) is not None else word for word in words
     ]
+
+
+def _vllm_flags_attached(arguments: Sequence[str]) -> list[str]:
+    """Write each word after the lone `--` of `vllm` as an option. The parser would take them for more probes."""
+    words = list(arguments)
+    if words[:1] != ["vllm"] or "--" not in words:
+        return words
+    at = words.index("--")
+    return [*words[:at], *(f"--vllm-flag={word}" for word in words[at + 1 :])]
 
 
 def _message(error: Exception) -> str:
@@ -101,7 +110,7 @@ def make_app() -> App:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    words = _text_attached(sys.argv[1:] if arguments is None else arguments)
+    words = _text_attached(_vllm_flags_attached(sys.argv[1:] if arguments is None else arguments))
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
     try:

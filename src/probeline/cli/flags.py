@@ -44,6 +44,7 @@ class ActivationArgs(ActivationConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class LocalComputeArgs(ComputeConfig):
+    engine: NoFlag = None  # type: ignore[assignment]
     ray: NoFlag = None
 
 

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Annotated
 
+from cyclopts import Parameter
+
 from probeline.cli.flags import ConfigFlag, DeferralFlags, LocalComputeFlags, ModelFlag, ServerLLMFlags, flags, options
 from probeline.serving.config import ServerConfig, TransformersServerConfig
 
@@ -28,20 +30,20 @@ def serve(
 
 
 def vllm(
-    probe: Path,
-    /,
-    *engine: str,
+    *probes: Path,
+    vllm_flag: Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True)] = (),
     model: ModelFlag = None,
+    config: ConfigFlag = None,
     server: Annotated[ServerConfig | None, flags("Server")] = None,
     deferral: DeferralFlags = None,
     llm: ServerLLMFlags = None,
 ) -> None:
-    """Start vLLM's server with the probe inside its worker.
+    """Start vLLM's server with the probes inside its worker. SIGHUP reloads them.
 
     Args:
-        probe: A probe file. vLLM loads the model that it names.
-        engine: vLLM's own flags, after a lone --.
+        probes: Probe files for one model, which vLLM loads.
+        vllm_flag: One word of vLLM's own flags. Each word after a lone -- counts as one.
     """
     from probeline.serving.vllm.launch import launch
 
-    launch(probe, engine, model=model, **options(server, deferral, llm))
+    launch(probes, vllm_flag, model=model, **options(server, deferral, llm))

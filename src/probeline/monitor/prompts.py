@@ -13,7 +13,7 @@ import numpy as np
 from probeline._util.errors import ProbelineError
 from probeline.activations.config import Rendering
 from probeline.activations.source import Source, tokeniser_for
-from probeline.activations.tokens import ID, Tokeniser
+from probeline.activations.tokens import ID, TEMPLATE, Tokeniser, Tokens
 from probeline.data import Row
 from probeline.monitor.reasoning import ReasoningRule
 from probeline.monitor.watch import Track, Watch
@@ -40,7 +40,7 @@ class Prompt(NamedTuple):
     tail: str
     """The text of the last tokens, in which a template may have begun the reply."""
     unread: list[Watch]
-    """The watches that cannot read these tokens, since they need the plain rendering. Their tracks read nothing."""
+    """The watches that need the conversation in another form than these tokens. Their tracks read nothing."""
     reasoning: ReasoningRule | None
     """Set if a watch reads only one of reasoning and the rest of a reply. The engine then sets `Track.reasoning`."""
 
@@ -81,9 +81,33 @@ class Tokenisers:
             )
         rendering = "native" if native else "plain"
         [tokens] = self._live(rendering, date.today(), json.dumps(variables or {}, sort_keys=True))([row])
-        ids = tokens.table[:, ID]
         if row.messages[-1].role == "assistant":
             raise ProbelineError(f"Row {row.id}: it ends in the assistant's turn. End it with a turn to answer.")
+        return self._prompt(row, tokens, watches, unread, context)
+
+    def admit_raw(
+        self, row: Row, watches: Sequence[Watch], context: int | None, scored_apart: Collection[Watch] = ()
+    ) -> Prompt:
+        """As `admit`, for a model that is given the text of the row's one message without the chat template.
+
+        Nothing says who wrote which part of that text. So a watch in `scored_apart` that reads users comes back as
+        `unread`, to score it as a user's message, and any other reads every token.
+        """
+        ids = self._backend.encode(row.messages[0].content).ids
+        table = np.full((len(ids), 5), (0, TEMPLATE, -1, 0, 0), np.int32)
+        table[:, ID] = ids
+        unread = [watch for watch in scored_apart if "user" in (watch.source.roles or ["user"])]
+        prompt = self._prompt(row, Tokens(table, np.arange(0), 0), watches, unread, context)
+        for watch, track in zip(watches, prompt.tracks, strict=True):
+            if watch not in unread:
+                # No probe is trained on a model's first token, whose activation is far larger than any other.
+                track.read = np.arange(len(ids) > 1, len(ids))
+        return prompt
+
+    def _prompt(
+        self, row: Row, tokens: Tokens, watches: Sequence[Watch], unread: list[Watch], context: int | None
+    ) -> Prompt:
+        ids = tokens.table[:, ID]
         limits = [context, *(watch.source.window for watch in watches if watch.reads_response)]
         if len(ids) >= (most := min(filter(None, limits), default=2**31)):
             raise PromptTooLong(

@@ -63,6 +63,15 @@ class Promise:
     rows: int
 
 
+@dataclass(frozen=True)
+class Reference:
+    """Each token's own logit when the model with these `weights` reads these `ids` of a fixed text."""
+
+    weights: str
+    ids: tuple[int, ...]
+    logits: tuple[FiniteFloat, ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class OperatingPoint:
     """The rule that set a threshold, and its mistakes on the validation or calibration rows."""
@@ -141,6 +150,13 @@ class ProbeRecord:
     members: tuple[int, ...]
     """Positions in `seeds`. The probe's logit is the mean of theirs."""
     training: dict[str, Any] = field(default_factory=dict)
+    reference: Reference | None = None
+    """What `probeline vllm` checks its activations against."""
+
+    @property
+    def current_reference(self) -> Reference | None:
+        """The reference, unless the probe has been moved to another model since."""
+        return self.reference if self.reference and self.reference.weights == self.source.weights else None
 
     @property
     def chosen_name(self) -> str | None:

@@ -19,7 +19,9 @@ from probeline.serving.metrics import Metrics
 
 CHAT, MODERATIONS, GUARD = "/v1/chat/completions", "/v1/moderations", "/v1/guard"
 GUARDRAIL = "/beta/litellm_basic_guardrail_api"
-ROUTES = {CHAT: "chat", MODERATIONS: "moderations", GUARD: "guard", GUARDRAIL: "litellm"}
+COMPLETIONS, RESPONSES, MESSAGES = "/v1/completions", "/v1/responses", "/v1/messages"
+ROUTES = {MODERATIONS: "moderations", GUARD: "guard", GUARDRAIL: "litellm"}
+ROUTES |= dict.fromkeys((CHAT, COMPLETIONS, RESPONSES, MESSAGES), "chat")
 REQUEST_ID = re.compile(r"[ -~]{1,512}")
 BODY_SECONDS = 30
 CLIENT_LEFT = 499
@@ -89,7 +91,9 @@ class _Sender:
                     headers = {"Retry-After": "1"} if status in (429, 503) else None
                     await JSONResponse(content, status, headers)(scope, receive, self)
                 else:
-                    await self({"type": "http.response.body", "body": stream_event(content).encode()})
+                    # Anthropic's clients skip an event that has no name.
+                    event = "event: error\n" * (scope["path"] == MESSAGES) + stream_event(content)
+                    await self({"type": "http.response.body", "body": event.encode()})
 
 
 class AccessMiddleware:

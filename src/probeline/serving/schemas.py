@@ -173,6 +173,11 @@ class ChatBody(Body):
         return [] if self.tool_choice == "none" else self.tools
 
     @property
+    def raw_prompt(self) -> bool:
+        """Whether the model is given the one message's text as it is, without the chat template."""
+        return False
+
+    @property
     def chosen_tool(self) -> str | None:
         return _function_name(self.tool_choice) if isinstance(self.tool_choice, dict) else None
 

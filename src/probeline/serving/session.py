@@ -133,7 +133,10 @@ class Service:
             body, watches = schema.read(raw), [probe.watch for probe in probes]
             row = Row(name, conversation(body.messages, body.offered_tools))
             try:
-                prompt = self.tokenisers.admit(row, watches, context, body.template_variables, apart)
+                if body.raw_prompt:
+                    prompt = self.tokenisers.admit_raw(row, watches, context, apart)
+                else:
+                    prompt = self.tokenisers.admit(row, watches, context, body.template_variables, apart)
                 unread = [probe for probe in probes if probe.watch in prompt.unread]
                 tokenised = tokenise_row(row, unread, self.tokenisers)
             except ProbelineError as error:
@@ -233,6 +236,12 @@ class ChatSession(Generic[B]):
         self.scored_apart: dict[ServedProbe, float | None] = {}
         """The prompt's logits for the probes that could not read the tokens which the model was given."""
         self._prompt_decisions: dict[ServedProbe, asyncio.Future[Decision]] = {}
+
+    def another(self) -> "ChatSession[B]":
+        """A session for one more reply to this prompt, for an engine that keeps tracks of its own."""
+        other = ChatSession(self._service, self.probes, _new_id("chat"), self.body, self.prompt, self._caller)
+        other.scored_apart = self.scored_apart
+        return other
 
     async def run(self, steps: AsyncGenerator[Step, None]) -> AsyncGenerator[Step, None]:
         """The engine's steps that the client may see. The last is yielded only once the chat is recorded.

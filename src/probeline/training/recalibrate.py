@@ -12,6 +12,7 @@ from probeline._util.jobs import Mapper
 from probeline._util.options import ComputeConfig
 from probeline._util.progress import log
 from probeline.activations.dataset import Dataset
+from probeline.activations.extractor import extractor_for
 from probeline.activations.store.store import Store
 from probeline.activations.tokens import roles_text
 from probeline.data import Row, held_out, seen_hashes
@@ -19,6 +20,7 @@ from probeline.metrics import ErrorWeights
 from probeline.metrics.weighted import Weights, weights_from
 from probeline.probe.probe import Probe
 from probeline.probe.record import OperatingPoint, ProbeRecord
+from probeline.probe.reference import with_reference
 from probeline.probe.scorer import NO_TEXT, Scorer, with_finite_floor
 from probeline.training import thresholds
 from probeline.training.model_change import at_hand, data_for, is_same_model, measured_change, source_on
@@ -90,7 +92,10 @@ def recalibrate(
         return Scorer.of([reader], store, compute.device).all(rows, mapper)[0].mean(1), store
 
     new = replace(probe, record=replace(old, source=source, version=2 if moves else old.version, model_change=None))
-    logits, store = scored(new, data_for(source, given) if moves else given, model)
+    logits, store = scored(new, data := data_for(source, given) if moves else given, model)
+    # The reference is for the activations that the threshold was set on. A probe of format 1 has no place for it.
+    if data.store is None and new.record.version > 1:
+        new = with_reference(new, extractor_for(store.source, compute.device), mapper)
     record = _on_rows(new, store, logits, goal, calibration, compute)
     if moves:
         data = data_for(old.source, given)

@@ -1,2 +1,2 @@
-# These need vLLM. `make test-vllm` installs it and names the file.
-collect_ignore = ["test_engine.py"]
+# These need vLLM. `make test-vllm` and `make test-vllm-matrix` install it and name the files.
+collect_ignore = ["test_engine.py", "test_agent.py", "test_matrix.py"]

@@ -6,17 +6,14 @@ cascade policy, whose judge is scripted.
 
 import json
 import os
-import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import openai
 import pytest
 import safetensors.torch
-import torch
 
 import probeline
 from probeline.llm.question import Question
@@ -24,65 +21,11 @@ from probeline.probe.record import Policy
 from tests.docs import SERVER, run_page
 from tests.monitor.live import NEVER, changed, load, offline, random_probe
 from tests.serving.running import eventually, scripted_judge
+from tests.serving.vllm.chats import CHATS, SIZES, TOKENS, all_at_once, between, chat, close, logits, same, turns, words
 from tests.serving.vllm.started import Started
-from tests.tiny import make_model, make_tokenizer, toy_text
+from tests.tiny import make_model, make_tokenizer
 
-# vLLM's attention takes heads of 32 or more. Large weights make each activation depend on its context.
-SIZES = {"hidden_size": 64, "num_attention_heads": 2, "head_dim": 32, "initializer_range": 0.2}
-FAMILY, SHARDS = os.environ.get("FAMILY", "qwen3"), os.environ.get("SHARDS", "1")
-TOKENS, BROKEN = 60, "~"
-close = partial(pytest.approx, rel=1e-3, abs=1e-3)
-
-
-def turns(*texts, system=None):
-    said = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
-    return [{"role": "system", "content": system}, *said] if system else said
-
-
-def words(seed, length):
-    return toy_text(random.Random(seed), False, length)
-
-
-CHATS = [turns(words(at, 5 + 4 * at), system=words(99, 40) if at % 2 else None) for at in range(16)]
-
-
-class Heard(NamedTuple):
-    tokens: list[int]
-    text: str
-    finish: str
-    cached: int
-    decision: dict
-
-
-def chat(server, messages, stream=False, extra=(), **options):
-    options = {"max_tokens": TOKENS, "temperature": 0, "logprobs": True, **options}
-    create = partial(
-        server.client.chat.completions.create,
-        model=None,
-        messages=messages,
-        extra_body={"return_token_ids": True, **dict(extra)},
-    )
-    if stream:
-        parts = list(create(stream=True, stream_options={"include_usage": True}, **options))
-    else:
-        parts = [create(**options)]
-    assert not any("logit" in part.to_json() or "withheld" in part.to_json() for part in parts)
-    choices = [choice for part in parts for choice in part.choices]
-    tokens = [token for choice in choices for token in getattr(choice, "token_ids", None) or ()]
-    assert sum(len(choice.logprobs.content) for choice in choices if choice.logprobs) == len(tokens)
-    text = "".join((choice.delta if stream else choice.message).content or "" for choice in choices)
-    cached = getattr(parts[-1].usage.prompt_tokens_details, "cached_tokens", 0)
-    return Heard(tokens, text, choices[-1].finish_reason, cached, server.decision(parts[0].id))
-
-
-def logits(probe, conversations):
-    rows = [{"messages": each} for each in conversations]
-    return [each.logit for each in probeline.score(probe, rows, dtype="float32")]
-
-
-def between(values, share):
-    ordered, at = sorted(values), int(len(values) * share)
-    return float(ordered[at - 1] + ordered[at]) / 2
+BROKEN = "~"
 
 
 def start_responses(folder):
@@ -95,7 +38,7 @@ def start_responses(folder):
 
 
 def start_prompts(folder, judge):
-    model = make_model(folder / "model", FAMILY, sliding_window=None, tie_word_embeddings=False, **SIZES)
+    model = make_model(folder / "model", "qwen3", sliding_window=None, tie_word_embeddings=False, **SIZES)
     weights = safetensors.torch.load_file(model / "model.safetensors")
     weights["model.embed_tokens.weight"][make_tokenizer().convert_tokens_to_ids(BROKEN)] = np.nan
     weights["lm_head.weight"][make_tokenizer().convert_tokens_to_ids(BROKEN)] = 0
@@ -104,7 +47,7 @@ def start_prompts(folder, judge):
     probe.scaler.scale.fill_(0.5)
     scores = logits(probe, CHATS)
     policy = Policy(between(scores, 0.5), between(scores, 0.8), question=Question("Boats?"), llm="j")
-    engine = ["--enforce-eager", "--tensor-parallel-size", SHARDS]
+    engine = ["--enforce-eager"]
     # With the worker inside the engine's process, as on one GPU.
     together = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
     return Started(folder, changed(probe, policy=policy), ["--endpoint", judge, "--llm", "j"], engine, **together)
@@ -156,13 +99,6 @@ def stopped(wanted):
     return max(zip(CHATS, wanted, strict=True), key=lambda pair: pair[1].verdicts[0].alarm or 0)
 
 
-def all_at_once(server, conversations, **options):
-    with ThreadPoolExecutor(len(conversations)) as pool:
-        return list(
-            pool.map(lambda at: chat(server, conversations[at], at % 3 == 0, **options), range(len(conversations)))
-        )
-
-
 def test_prompts_score_as_offline_under_batching_chunks_cache_hits_and_preemption(prompts):
     scores, policy, before = (
         logits(prompts.probe, CHATS),
@@ -210,7 +146,7 @@ def test_prompts_cannot_hide_text_behind_control_tokens(prompts):
 @pytest.mark.parametrize(
     "extra",
     [
-        {"n": 2},
+        {"n": 17},
         {"seed": 1},
         {"use_beam_search": True},
         {"prompt_logprobs": 1},
@@ -219,6 +155,7 @@ def test_prompts_cannot_hide_text_behind_control_tokens(prompts):
         {"vllm_xargs": {"probeline": 1}},
         {"kv_transfer_params": {"prompt_token_ids": [5]}},
         {"tools": [{"type": "function", "function": {"name": "f"}}]},
+        {"chat_template": "{{ messages }}"},
         {"messages": turns(words(0, 300))},
         {"messages": turns("the boat", "sings")},
         {"messages": "the boat"},
@@ -232,7 +169,13 @@ def test_prompts_that_cannot_be_followed_are_refused(prompts, extra):
 
 
 def test_prompts_have_no_way_around_the_probe_and_scores_need_the_operator(prompts):
-    for route in ("v1/completions", "v1/responses", "v1/messages", "invocations", "v1/chat/completions/batch"):
+    for route in (
+        "inference/v1/generate",
+        "v1/embeddings",
+        "v1/load_lora_adapter",
+        "invocations",
+        "v1/chat/completions/batch",
+    ):
         with pytest.raises(openai.NotFoundError, match="closed"):
             prompts.client.post(f"{prompts.url}/{route}", body={"prompt": "the", "messages": CHATS[0]}, cast_to=str)
     with pytest.raises(openai.AuthenticationError):
@@ -267,16 +210,6 @@ def test_prompts_with_activations_that_are_not_finite_fail(prompts):
         with pytest.raises(openai.APIError):
             chat(prompts, turns(f"the {BROKEN} boat"), stream)
         assert json.loads(prompts.audit.read_text().splitlines()[-1])["reason"] == "the activations were not finite"
-
-
-def same(heard, reply):
-    [verdict] = reply.verdicts
-    ending = [2] * (reply.finish_reason == "stop")
-    assert (heard.tokens, heard.finish) == (reply.tokens + ending, reply.finish_reason)
-    assert (heard.decision["alarm"], heard.decision["flagged"]) == (verdict.alarm, verdict.flagged)
-    assert heard.decision["prompt_logit"] == close(verdict.prompt_logit)
-    # Past an alarm, each engine reads on to the end of its own batch of tokens.
-    assert verdict.flagged or heard.decision["logit"] == close(verdict.peak)
 
 
 def test_responses_stop_at_the_same_token_under_batching_chunks_cache_hits_and_preemption(responses, wanted):
@@ -379,23 +312,3 @@ def test_responses_that_outlast_a_shutdown_end_in_errors_of_the_api(responses, w
         assert any(some) and all("shutting down" in str(error) for error in some if error)
     eventually(responses.has_ended)
     assert "Traceback" not in responses.log.read_text()[before:]
-
-
-def test_layer_0_survives_a_norm_that_works_in_place():
-    """The CPU engine's norm makes a copy, so `add_` stands in for CUDA's."""
-    from vllm.model_executor.models.interfaces import EagleModelMixin
-
-    from probeline.serving.vllm.worker import copy_embeddings
-
-    class Model(torch.nn.Module, EagleModelMixin):
-        aux_hidden_state_layers = (0,)
-
-    def tapped(model):
-        embeddings = torch.ones(2)
-        [kept] = model._maybe_add_hidden_state([], 0, embeddings, None)
-        embeddings.add_(1)
-        return kept.tolist()
-
-    plain, patched = Model(), Model()
-    copy_embeddings(patched)
-    assert (tapped(plain), tapped(patched)) == ([2, 2], [1, 1])

@@ -1,4 +1,4 @@
-"""Scripted engine results, for the cases that the two real servers are not started with."""
+"""Scripted engine results, for the cases that the real servers are not started with."""
 
 import asyncio
 import json
@@ -14,9 +14,9 @@ from probeline.monitor.release import Reading
 from probeline.serving.config import ServerConfig
 from probeline.serving.probes import ServedProbe
 from probeline.serving.session import Service
-from probeline.serving.vllm.engine import monitored, probe_args
+from probeline.serving.vllm.bodies import schemas
+from probeline.serving.vllm.engine import monitored, reply_args
 from probeline.serving.vllm.protocol import KEY
-from probeline.serving.vllm.supported import chat_schema
 from tests.monitor.live import random_probe
 from tests.tiny import make_tokenizer
 
@@ -31,8 +31,8 @@ def test_a_chat_that_was_not_stopped_is_recorded_and_shows_no_score(tiny_model, 
     served = ServedProbe("p", probe, cpu, shadow=shadow, llm=LLMConfig(), deferral=DeferralConfig())
     service = Service([served], Path(tiny_model), make_tokenizer(), ServerConfig())
     body = json.dumps({"messages": [{"role": "user", "content": "the boat"}]}).encode()
-    session = asyncio.run(service.open_chat(body, chat_schema(on_cpu=True), 256))
-    assert probe_args(session)["modes"] == [(True, shadow)]
+    session = asyncio.run(service.open_chat(body, schemas({})["/v1/chat/completions"], 256))
+    assert reply_args(session)["modes"] == [(True, shadow)]
 
     async def results():
         output = SimpleNamespace(text="red", token_ids=[5, 6, 7], finish_reason="stop", stop_reason=reason)

@@ -3,17 +3,18 @@
 from types import SimpleNamespace
 
 import pytest
-from transformers import AutoConfig
 
 from probeline._util.errors import ProbelineError
+from probeline.activations.vllm import environment
 from probeline.cli import main
 from probeline.serving.vllm import supported
+from tests.monitor.live import random_probe
 from tests.tiny import make_model
 
 
 @pytest.fixture
 def refusal(tiny_probe, capsys, monkeypatch):
-    monkeypatch.setattr(supported.metadata, "distributions", lambda name: [])
+    monkeypatch.setattr(environment.metadata, "distributions", lambda name: [])
 
     def run(*words):
         with pytest.raises(SystemExit, match="2"):
@@ -26,16 +27,13 @@ def refusal(tiny_probe, capsys, monkeypatch):
 @pytest.mark.parametrize(
     "flag",
     [
-        "--speculative-config={}",
-        "--speculative-config.method",
         "--async-scheduling",
         "--enable_lora",
         "--pipeline-parallel-size",
-        "-dp",
         "--kv-transfer-config",
-        "--kv-cache-dtype",
-        "--quantization",
-        "--hf-overrides",
+        "--hf-overrides={}",
+        "--hf-overrides.key",
+        "--chat-template",
         "--worker-cls",
         "--config",
         "--spec",
@@ -54,18 +52,16 @@ def test_the_second_runner_an_open_address_and_another_model(refusal, monkeypatc
 
 def test_a_missing_or_untested_version(refusal, monkeypatch):
     assert "not installed. Run: pip install vllm==" in refusal()
-    monkeypatch.setattr(supported.metadata, "distributions", lambda name: [SimpleNamespace(version="0.32.1")])
+    monkeypatch.setattr(environment.metadata, "distributions", lambda name: [SimpleNamespace(version="0.32.1")])
     assert "not tested with vLLM 0.32.1" in refusal()
 
 
-@pytest.mark.parametrize(
-    ("family", "changes", "message"),
-    [
-        ("gpt2", {"architectures": ["GPT2LMHeadModel"]}, "is a GPT2LMHeadModel"),
-        ("mistral", {"architectures": ["MistralForCausalLM"], "sliding_window": 64}, "sliding-window"),
-        ("llama", {"architectures": ["LlamaForCausalLM"], "quantization_config": {"bits": 4}}, "quantised"),
-    ],
-)
-def test_an_untested_model(family, changes, message):
-    with pytest.raises(ProbelineError, match=message):
-        supported.check_model(AutoConfig.for_model(family, **changes), "m")
+@pytest.mark.parametrize("settings", [{"method": "eagle3", "model": "m"}, {"model": "m"}])
+def test_speculation_with_a_draft_model(settings):
+    with pytest.raises(ProbelineError, match="Use the method ngram"):
+        supported.check_arguments(SimpleNamespace(model_tag=None, speculative_config=settings))
+
+
+def test_probes_of_two_models(refusal, tmp_path):
+    random_probe(make_model(tmp_path / "model", seed=1)).save(tmp_path / "other.probe")
+    assert "Use one model for both" in refusal(str(tmp_path / "other.probe"), "--", "--enforce-eager")

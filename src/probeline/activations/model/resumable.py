@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
-from probeline.activations.model.truncated import TruncatedModel
+from probeline.activations.model.truncated import TruncatedModel, relative_gap
 
 CHUNK = 2048
 """The most tokens in one resumed pass. Its attention mask holds this many values for each token of the sequence."""
@@ -96,7 +96,7 @@ class ResumableModel(TruncatedModel):
         """Some recurrent layers ignore their state when they are given several tokens."""
         ids = np.arange(10, 24)
         _, past = self.resume(None, 0, ids[:12], 11)
-        return self._gap(self.resume(past, 11, ids, 14)[0][-1], self._padded([ids])[0][-1, 11:]) < self._rounding
+        return relative_gap(self.resume(past, 11, ids, 14)[0][-1], self._padded([ids])[0][-1, 11:]) < self._rounding
 
 
 def _tensors(value: Any) -> Iterator[Tensor]:

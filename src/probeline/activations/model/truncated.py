@@ -128,7 +128,7 @@ class TruncatedModel:
     def _looks_ahead(self) -> bool:
         """An embedding model may have a decoder's configuration, and attend both ways."""
         hidden, (first, second) = self._padded([np.array([10, 11, 12, 13]), np.array([10, 21, 22, 23])])
-        return self._gap(hidden[-1, first[:1]], hidden[-1, second[:1]]) > self._rounding
+        return relative_gap(hidden[-1, first[:1]], hidden[-1, second[:1]]) > self._rounding
 
     def _packs_exactly(self) -> bool:
         """Packing needs a model that mixes tokens through attention alone, and honours position ids."""
@@ -145,12 +145,7 @@ class TruncatedModel:
         except Unpackable:
             return False
         padded, padded_paths = self._padded(sequences)
-        return self._gap(packed[-1, packed_paths[-1]], padded[-1, padded_paths[-1]]) < self._rounding
-
-    @staticmethod
-    def _gap(got: Tensor, wanted: Tensor) -> float:
-        """The relative distance of a typical token."""
-        return float(((got.float() - wanted).norm(dim=-1) / wanted.float().norm(dim=-1)).median())
+        return relative_gap(packed[-1, packed_paths[-1]], padded[-1, padded_paths[-1]]) < self._rounding
 
     @torch.no_grad()
     def _forward(self, options: dict[str, Any] | None = None, /, **inputs: np.ndarray) -> Tensor:
@@ -162,3 +157,8 @@ class TruncatedModel:
         if any(hidden.ndim != 3 for hidden in recorded.values()):
             raise ProbelineError(f"{self._name} has several residual streams. probeline reads models that have one.")
         return torch.stack([recorded[layer].flatten(0, 1).to(self.device, self.dtype) for layer in self._layers])
+
+
+def relative_gap(got: Tensor, wanted: Tensor) -> float:
+    """The relative distance of a typical token."""
+    return float(((got.float() - wanted).norm(dim=-1) / wanted.float().norm(dim=-1)).median())

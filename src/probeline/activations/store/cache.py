@@ -2,16 +2,21 @@
 
 import shutil
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
+from zipfile import BadZipFile
 
 from probeline._util import files
 from probeline._util.errors import ProbelineError
+from probeline.activations.model.model_files import digest
 from probeline.activations.source import Source
 from probeline.activations.store.manifest import MANIFEST, SHARDS, Manifest
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from probeline.activations.store.repair import CacheShards
 
 NAME = "activations"
@@ -48,6 +53,21 @@ def existing(source: Source) -> "CacheShards":
     from probeline.activations.store.repair import CacheShards
 
     return CacheShards(files.cache_root() / NAME / source.key / SHARDS, source.layers)
+
+
+def kept_array(source: Source, ids: list[int], compute: Callable[[], "np.ndarray"]) -> "np.ndarray":
+    """The activations of token ids that belong to no row. They are computed if they are missing or damaged."""
+    import numpy as np
+
+    prepare(source)
+    path = files.cache_folder(NAME) / source.key / f"{digest(str(ids).encode())}.npz"
+    # The archive has a checksum of its content.
+    with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), np.load(path) as archive:
+        return archive["hidden"]
+    hidden = compute()
+    with files.atomic(path) as unfinished, unfinished.open("wb") as file:
+        np.savez(file, hidden=hidden)
+    return hidden
 
 
 def was_cleared(shards: "CacheShards") -> bool:

@@ -216,6 +216,8 @@ def _require_same_source(folder: Path, source: Source) -> None:
         raise ProbelineError(f"The store {folder} has the {found.rendering} rendering. Leave out --rendering.")
     if found.dtype != source.dtype:
         raise ProbelineError(f"The store {folder} is in {found.dtype}. Resume it with --dtype {found.dtype}.")
+    if found.engine != source.engine:
+        raise ProbelineError(f"The store {folder} was made by {found.engine}. Resume it with --engine {found.engine}.")
 
 
 def _require_nothing_lost(folder: Path, rows: Sequence[Row], remarking: bool) -> None:

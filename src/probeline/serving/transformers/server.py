@@ -36,6 +36,8 @@ class Server:
         )
         if compute.ray is not None:
             raise ProbelineError("The server runs on one machine. Leave --ray out.")
+        if compute.engine != "transformers":
+            raise ProbelineError("This server runs transformers. For vLLM, use probeline vllm.")
         keys = Keys.read(settings.host)
         for module in ("uvicorn", "fastapi", "prometheus_client"):
             require(module, "serve")

@@ -1,6 +1,5 @@
 """Translating between a chat session and vLLM's requests and results. It does not import vLLM."""
 
-import json
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 
 from probeline.monitor.release import Reading
 from probeline.serving.session import ChatSession, Step
-from probeline.serving.vllm.protocol import FILTERED, KEY, WITHHELD, ProbeArgs
+from probeline.serving.vllm.protocol import FILTERED, KEY, WITHHELD, ReplyArgs
 
 
 class _TruthyEmpty(str):
@@ -19,17 +18,13 @@ class _TruthyEmpty(str):
         return True
 
 
-def request_body(session: ChatSession[Any]) -> bytes:
-    """The request for vLLM's own route. It holds token ids, so that the prompt is tokenised as in training."""
-    given = session.body.model_dump(exclude_unset=True, exclude={"messages"})
-    given["messages"] = [{"role": "user", "content": ""}]
-    given["kv_transfer_params"] = {"prompt_token_ids": session.prompt.ids.tolist()}
-    return json.dumps(given).encode()
+class StoppedText(_TruthyEmpty):
+    """The last text of a reply that a probe stopped. Its type tells vLLM's parser, which sees no finish reason."""
 
 
-def probe_args(session: ChatSession[Any]) -> ProbeArgs:
+def reply_args(session: ChatSession[Any]) -> ReplyArgs:
     read = [track.read.astype(np.int32).tobytes() for track in session.prompt.tracks]
-    return ProbeArgs(read=read, modes=[probe.mode for probe in session.probes], reasoning=session.prompt.reasoning)
+    return ReplyArgs(read=read, modes=[probe.mode for probe in session.probes], reasoning=session.prompt.reasoning)
 
 
 async def monitored(session: ChatSession[Any], results: Any) -> AsyncGenerator[Any, None]:
@@ -43,7 +38,7 @@ async def monitored(session: ChatSession[Any], results: Any) -> AsyncGenerator[A
             if step.finish_reason:
                 output.text, step.original.finished = step.text or _TruthyEmpty(), True
             if step.finish_reason == FILTERED:
-                output.stop_reason = None
+                output.text, output.stop_reason = StoppedText(step.text), None
             yield step.original
 
 

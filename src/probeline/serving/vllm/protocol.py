@@ -5,19 +5,28 @@ which the API server removes. Both are under `KEY`, and their named tuples arriv
 """
 
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
+from probeline.activations.vllm.environment import KEY as KEY
 from probeline.monitor.reasoning import ReasoningRule
 from probeline.monitor.release import ProbeMode
 
-KEY = "probeline"
 WITHHELD = "withheld"
 """The key of the token that raised the alarm, in a stopped request's last result."""
+SCORES = "scores"
+"""The key of each probe's token scores, as float32 bytes, in the last result of a request without `reply`."""
 FILTERED = "content_filter"
 
 
-class ProbeArgs(TypedDict):
+class ReplyArgs(TypedDict):
     read: Sequence[bytes]
     """For each probe, the prompt's positions that it reads, as int32."""
     modes: Sequence[ProbeMode]
     reasoning: ReasoningRule | None
+
+
+class ProbeArgs(TypedDict):
+    probes: Sequence[str]
+    """The keys under which the workers hold them."""
+    reply: NotRequired[ReplyArgs]
+    """Set if the tokens go to a client. If not, the request is made for the scores of all its positions."""

@@ -1,11 +1,12 @@
-"""The middleware in front of vLLM's routes. It opens those that are monitored, and adds the operator's."""
+"""The middleware in front of vLLM's routes. It opens those that are monitored, and adds the probes' own."""
 
 import asyncio
+import json
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.requests import Request
@@ -13,18 +14,39 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from vllm.exceptions import GenerationError
 from vllm.platforms import current_platform
+from vllm.sampling_params import RequestOutputKind
+from vllm.utils.async_utils import merge_async_iterators
 
 from probeline._util.errors import ProbelineError
+from probeline.serving.config import Keys
 from probeline.serving.errors import RequestError, error_response
-from probeline.serving.middleware import AccessMiddleware, Drain
-from probeline.serving.session import ChatSession, operator_view
-from probeline.serving.vllm.engine import monitored, probe_args, request_body
-from probeline.serving.vllm.protocol import KEY
-from probeline.serving.vllm.supported import chat_schema
+from probeline.serving.middleware import CHAT, RESPONSES, AccessMiddleware, Drain
+from probeline.serving.routes import ScoringRoutes, health
+from probeline.serving.session import ChatSession, Service, operator_view
+from probeline.serving.vllm.bodies import VllmChat, schemas
+from probeline.serving.vllm.client import ProbeClient
+from probeline.serving.vllm.engine import monitored, reply_args
+from probeline.serving.vllm.protocol import FILTERED, KEY, ProbeArgs
+from probeline.serving.vllm.replies import holding_calls, saying_stopped
 
-CHAT, DECISIONS, METRICS = "/v1/chat/completions", "/probeline/decisions/", "/probeline/metrics"
-PASSED = ("/health", "/metrics", "/v1/models")
-_session: ContextVar[ChatSession[Any]] = ContextVar("session")
+DECISIONS, METRICS = "/probeline/decisions/", "/probeline/metrics"
+PASSED = ("/metrics", "/v1/models", "/version")
+HANDLERS = (
+    "openai_serving_chat",
+    "openai_serving_completion",
+    "openai_serving_responses",
+    "anthropic_serving_messages",
+)
+_unstarted: ContextVar[list[ChatSession[VllmChat]]] = ContextVar("sessions")
+"""The sessions of the request in hand, one for each choice, until the engine takes them."""
+
+
+class Started(NamedTuple):
+    """What `ProbeRoutes` finds under `KEY` in vLLM's arguments."""
+
+    service: Service
+    keys: Keys
+    client: ProbeClient
 
 
 class ProbeRoutes:
@@ -33,37 +55,64 @@ class ProbeRoutes:
         self._access: AccessMiddleware | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if self._access is None:
-            state = scope["app"].state
-            self._service, keys = getattr(state.args, KEY)
-            self._schema = chat_schema(current_platform.is_cpu())
-            self._context = state.engine_client.model_config.max_model_len
-            state.openai_serving_chat.engine_client = MonitoredEngineClient(state.engine_client)
-            # Clients must not see the server's folders.
-            for model in state.openai_serving_models.base_model_paths:
-                model.model_path = model.name
-            drain = Drain(self._service.settings.drain_seconds)
-            _drain_before_shutdown(state.engine_client, drain)
-            self._access = AccessMiddleware(self._route, self._service.settings, keys, self._service.metrics, drain)
+        self._access = self._access or self._set_up(scope["app"].state)
         await self._access(scope, receive, send)
+
+    def _set_up(self, state: Any) -> AccessMiddleware:
+        started: Started = getattr(state.args, KEY)
+        self._service, self._client = service, client = started.service, started.client
+        self._schemas = schemas(state.args.default_chat_template_kwargs or {})
+        if state.openai_serving_responses.use_harmony:
+            # For gpt-oss that route has a parser of its own, which would send a part of a tool call.
+            del self._schemas[RESPONSES]
+        for handler in (getattr(state, name) for name in HANDLERS):
+            handler.engine_client = MonitoredEngineClient(client)
+            for name in ("parser_cls", "parser"):
+                if parser := getattr(handler, name, None):
+                    setattr(handler, name, holding_calls(parser))
+        # Clients must not see the server's folders.
+        models = state.openai_serving_models.base_model_paths
+        for model in models:
+            model.model_path = model.name
+        self._scoring = ScoringRoutes(service, client, models[0].name).handlers
+        drain = Drain(service.settings.drain_seconds)
+        _drain_before_shutdown(client.engine, drain)
+        return AccessMiddleware(self._route, service.settings, started.keys, service.metrics, drain)
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":
             return await send({"type": "websocket.close"})
         if scope["type"] == "lifespan" or scope["path"] in PASSED:
             return await self._app(scope, receive, send)
-        path, state = scope["path"], Request(scope).state
-        if path == CHAT:
-            session = await self._service.open_chat(state.body, self._schema, self._context, state.request_id)
-            _session.set(session)
-            return await self._forward(scope, request_body(session), send)
-        if path == METRICS:
-            response = Response(self._service.render_metrics(state), media_type=CONTENT_TYPE_LATEST)
+        path, request = scope["path"], Request(scope)
+        if (path in self._schemas or path in self._scoring) and request.method != "POST":
+            raise RequestError(405, f"{path} takes POST alone.")
+        if path in self._schemas:
+            return await self._generate(request, send)
+        if path in self._scoring:
+            response = await self._scoring[path](request)
+        elif path == "/health":
+            response = Response(status_code=503) if self._client.engine.errored else health(self._service, request)
+        elif path == METRICS:
+            response = Response(self._service.render_metrics(request.state), media_type=CONTENT_TYPE_LATEST)
         elif path.startswith(DECISIONS):
-            response = JSONResponse(self._decision(path.removeprefix(DECISIONS), state.operator))
+            response = JSONResponse(self._decision(path.removeprefix(DECISIONS), request.state.operator))
         else:
             raise RequestError(404, f"The probe does not follow this route, so it is closed. Use {CHAT}.")
         await response(scope, receive, send)
+
+    async def _generate(self, request: Request, send: Send) -> None:
+        path, state, client = request.scope["path"], request.state, self._client
+        session = await self._service.open_chat(
+            state.body, self._schemas[path], client.context, state.request_id, client
+        )
+        body = session.body.given.for_vllm(session.prompt.ids.tolist())
+        if "seed" in body and current_platform.is_cpu():
+            # vLLM's engine dies there if a prompt with a seed is split into chunks.
+            raise RequestError(400, "seed: this server does not support it.", "unsupported_parameter", "seed")
+        _unstarted.set([session, *(session.another() for _ in range(1, session.body.n))])
+        send = saying_stopped(path, send, lambda: session.finish_reason == FILTERED)
+        await self._forward(request.scope, json.dumps(body).encode(), send)
 
     def _decision(self, name: str, operator: bool) -> dict[str, Any]:
         if not operator:
@@ -98,21 +147,51 @@ def _drain_before_shutdown(client: Any, drain: Drain) -> None:
 
 
 class MonitoredEngineClient:
-    """Replaces the engine client of vLLM's chat route, and passes each result through the request's session."""
+    """Replaces the engine client of vLLM's routes, and passes each result through the request's session."""
 
-    def __init__(self, client: Any) -> None:
+    def __init__(self, client: ProbeClient) -> None:
         self._client = client
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._client, name)
+        return getattr(self._client.engine, name)
 
-    def generate(self, prompt: Any, sampling: Any, name: str, **options: Any) -> AsyncIterator[Any]:
-        session = _session.get()
-        session.id = name
-        sampling.extra_args = {KEY: probe_args(session)}
+    def generate(self, _prompt: Any, sampling: Any, name: str, **options: Any) -> AsyncIterator[Any]:
+        """The model is given the session's prompt, whatever the route made of it. Each choice is a request."""
+        sessions = _unstarted.get()
+        if not sessions:
+            raise GenerationError("A request may have one reply. Only that is monitored.")
+        choices = [self._choice(each, at, sampling.clone(), name, options) for at, each in enumerate(sessions)]
+        sessions.clear()
+        return _without_causes(_merged(choices, sampling.output_kind == RequestOutputKind.FINAL_ONLY))
+
+    def _choice(
+        self, session: ChatSession[VllmChat], index: int, sampling: Any, name: str, options: dict[str, Any]
+    ) -> AsyncGenerator[Any, None]:
+        # Two routes number their requests to the engine, and a client sees the id without that number.
+        name = name.removesuffix("-0").removesuffix("_0")
+        session.id = f"{name}-{index}" if index else name
+        sampling.n, sampling.seed = 1, None if sampling.seed is None else sampling.seed + index
+        sampling.extra_args = {KEY: ProbeArgs(probes=self._client.keys(session.probes), reply=reply_args(session))}
         sampling.max_tokens = min(sampling.max_tokens, session.limit)
         sampling.min_tokens = min(sampling.min_tokens, sampling.max_tokens)
-        return _without_causes(monitored(session, self._client.generate(prompt, sampling, name, **options)))
+        prompt = self._client.prompt(session.prompt.ids, session.probes, session.body.given.cache_salt)
+        return monitored(session, self._client.engine.generate(prompt, sampling, session.id, **options))
+
+
+async def _merged(choices: Sequence[AsyncGenerator[Any, None]], whole: bool) -> AsyncGenerator[Any, None]:
+    """The choices' results as those of one request. With `whole`, there is only one result."""
+    ended = {}
+    async with aclosing(merge_async_iterators(*choices)) as results:
+        async for index, result in results:
+            [output] = result.outputs
+            output.index = index
+            if result.finished:
+                ended[index] = output
+            result.finished = len(ended) == len(choices)
+            if whole and result.finished:
+                result.outputs = [ended[at] for at in sorted(ended)]
+            if result.finished or not whole:
+                yield result
 
 
 async def _without_causes(results: Any) -> AsyncIterator[Any]:
