@@ -41,12 +41,18 @@ NOTHING_TO_READ = Decision(False, "probe", "nothing to read: there is no text fr
 
 def judges_for(policies: Sequence["Policy | None"], llm: LLMConfig, config: JudgeConfig) -> list[Judge | None]:
     """The judge of each of several probes. Those without a policy ask none, and each of the others its own question."""
+    takers = zip(policies, take_judge_options(policies, config), strict=True)
+    return [judge_for(policy, llm, config) if takes else None for policy, takes in takers]
+
+
+def take_judge_options(policies: Sequence["Policy | None"], config: JudgeConfig) -> list[bool]:
+    """Whether the judge's options are meant for each probe: for those with a policy, or for all if none has one."""
     deferring = sum(policy is not None for policy in policies)
     if deferring > 1 and (config.prompt or config.concept):
         raise ProbelineError(
             "Several of these probes ask a judge, each its own question. Leave out --prompt and --concept."
         )
-    return [judge_for(policy, llm, config) if policy or not deferring else None for policy in policies]
+    return [policy is not None or not deferring for policy in policies]
 
 
 def judge_for(policy: "Policy | None", llm: LLMConfig, config: JudgeConfig) -> Judge | None:

@@ -10,13 +10,12 @@ from pathlib import Path
 
 import torch
 
-from probeline._util.errors import ProbelineError
 from probeline._util.files import PathLike
 from probeline._util.options import ComputeConfig
 from probeline._util.progress import log
 from probeline.activations.source import Source, relocate
 from probeline.data import Message
-from probeline.deferral.decide import NOTHING_TO_READ, Decision, DeferralConfig, decide, judge_for
+from probeline.deferral.decide import NOTHING_TO_READ, Decision, DeferralConfig, decide, judge_for, take_judge_options
 from probeline.llm.config import LLMConfig
 from probeline.monitor.release import ProbeMode, in_shadow
 from probeline.monitor.watch import Watch
@@ -99,17 +98,13 @@ class ProbeFiles:
             own = probe.record.source
             as_first = replace(first.record.source, layers=own.layers, roles=own.roles, window=own.window)
             own.require(as_first, f"The probe {name}", f"the {'running ' * bool(running)}probe {first_name}")
-        cascades = sum(probe.record.policy is not None for probe in named.values())
-        if cascades > 1 and (self.deferral.prompt or self.deferral.concept):
-            raise ProbelineError("Several probes defer to a judge, each with its own question. Give no other here.")
+        takers = take_judge_options([probe.record.policy for probe in named.values()], self.deferral)
         chosen = in_shadow(list(named), self.settings.shadow_probe)
         served = []
-        for (name, probe), shadow in zip(named.items(), chosen, strict=True):
+        for (name, probe), shadow, judged in zip(named.items(), chosen, takers, strict=True):
             same = [
                 old for old in running if (old.name, old.hash, old.probe.record) == (name, probe.hash, probe.record)
             ]
-            # Beside a probe that has a cascade, one that has none is no reason to refuse the judge's settings.
-            judged = probe.record.policy is not None or not cascades
             llm, deferral = (self.llm, self.deferral) if judged else (LLMConfig(), DeferralConfig())
             shadow |= self.settings.shadow
             served += same or [ServedProbe(name, probe, self.device, shadow=shadow, llm=llm, deferral=deferral)]
