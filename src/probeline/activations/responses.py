@@ -46,6 +46,15 @@ def with_responses(
 ) -> list[Row]:
     """The rows, with sampled responses for those that do not end in one."""
     require_usable(store, source)
+
+    def key(row: Row, sample: int) -> str:
+        facts = source.weights, source.template, settings.max_new_tokens, settings.temperature, settings.seed
+        return digest(json.dumps([*facts, row.key, sample]).encode())
+
+    found = _kept(store / KEPT)
+    if source.rendering == "plain":
+        # A store of format 1 keeps each response under its flattened prompt.
+        rows = [flat if key(flat := row.flattened(), 0) in found else row for row in rows]
     asking = [row for row in rows if row.messages[-1].role != "assistant"]
     if not asking:
         raise ProbelineError("Every row already ends in a response, so there is nothing to generate.")
@@ -59,11 +68,6 @@ def with_responses(
             "Shorten them, or lower --max-new-tokens."
         )
 
-    def key(row: Row, sample: int) -> str:
-        facts = source.weights, source.template, settings.max_new_tokens, settings.temperature, settings.seed
-        return digest(json.dumps([*facts, row.key, sample]).encode())
-
-    found = _kept(store / KEPT)
     draws = {key(row, sample): prompts[row.key] for row in asking for sample in range(settings.samples)}
     if missing := [Draw(*each) for each in draws.items() if each[0] not in found]:
         model = load_whole(folder, str(source.model), getattr(torch, str(source.dtype)), device)
