@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from transformers import AutoTokenizer
 
+from probeline.activations.rendering import structure
 from probeline.activations.rendering.template import FIXED_CLOCK, REASONING_KEYS
 from probeline.activations.tokens import END, ID, MESSAGE, ROLE, ROLES, START, Tokeniser
 from probeline.data import Message, Row, ToolCall
@@ -251,3 +252,37 @@ def test_the_plain_rendering_is_that_of_flattened_messages():
     (tokens,) = Tokeniser(tokenizer, rendering="plain")([row])
     turns = [{"role": message.role, "content": message.text} for message in AGENT]
     assert tokens.table[:, ID].tolist() == tokenizer.apply_chat_template(turns, add_generation_prompt=True)["input_ids"]
+
+
+def test_definitions_that_a_template_prints_as_python_are_the_tokens_that_are_served():
+    assert tokenise("smollm3", AGENT[:2]).table[:, ID].tolist() == served("smollm3", AGENT[:2])
+    assert "timetable" in text_of("smollm3", AGENT[:2], "system")
+
+
+def test_an_argument_that_spells_an_escaped_placeholder_is_only_text():
+    call = ToolCall("timetable", json.dumps({"pier": r"\ue00099\ue001"}), "call00001")
+    assert "ue00099" in text_of("qwen3_coder", [*AGENT[:2], Message("assistant", "", calls=(call,))], "assistant")
+
+
+@pytest.mark.parametrize("name", ["mistral_nemo", "mistral_7b_v0_3"])
+def test_a_dropped_system_prompt_leaves_tools_and_calls_to_the_template(name):
+    asked = Message("user", f"{AGENT[0].content}\n\n{AGENT[1].content}")
+    wanted = served(name, [Message("system", "", tools=AGENT[0].tools), asked, *AGENT[2:4]])
+    assert tokenise(name, AGENT[:4]).table[:, ID].tolist() == wanted
+    assert AGENT[0].content in text_of(name, AGENT[:4], "system")
+
+
+def test_thousands_of_reordered_arguments_take_a_bounded_search_and_are_still_read(monkeypatch):
+    searched, find = [], structure.find_leaf
+
+    def counted(leaf, text, start, end, **options):
+        searched.append(end - start)
+        return find(leaf, text, start, end, **options)
+
+    monkeypatch.setattr(structure, "find_leaf", counted)
+    monkeypatch.setattr(structure, "MOST_SEARCHED", 1 << 16)
+    arguments = {f"key{number * 389 % 1009:04}": f"value{number}" for number in range(1000)}
+    messages = [AGENT[1], Message("assistant", "", calls=(ToolCall("timetable", json.dumps(arguments)),))]
+    read = text_of("gemma4", messages, "assistant")
+    assert all(key in read and value in read for key, value in arguments.items())
+    assert sum(searched) < 1 << 20

@@ -13,14 +13,15 @@ import numpy as np
 
 from probeline.activations.rendering.json_text import character_starts
 
-PLACEHOLDER = re.compile('\ue000([0-9]+)(\\\\?)(?:"|&#34;)?\ue001|\ue002')
+PLACEHOLDER = re.compile(r'(?:\ue000|\\ue000)([0-9]+)(\\?)(?:"|&#34;)?(?:\ue001|\\ue001)|\ue002')
 """A slot's number, and a quote that shows whether the template escapes the slot as JSON. Or else `BREAK`.
 
-Jinja writes the quote as an HTML entity where a template joins a function's name to text that is marked safe.
+Jinja writes the quote as an HTML entity where a template joins a function's name to text that is marked safe. A
+template that prints a definition as Python would writes the two outer characters as escapes.
 """
 BREAK = "\ue002"
 """Put inside a control token in text that the template must see, such as a tool call's arguments."""
-RESERVED = re.compile("[\ue000-\ue002]")
+RESERVED = re.compile(r"[\ue000-\ue002]|\\ue00[01]")
 
 
 class Slot(NamedTuple):

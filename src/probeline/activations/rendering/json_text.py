@@ -9,6 +9,7 @@ import numpy as np
 
 JSON_TOKEN = re.compile(r'"((?:[^"\\]++|\\.)*+)"(\s*:)?|-?[0-9][0-9.eE+-]*|true|false', re.DOTALL)
 ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\.", re.DOTALL)
+PYTHON_ESCAPE = re.compile(r"\\x..|\\u....|\\U.{8}|\\.", re.DOTALL)
 
 
 class JsonLeaf(NamedTuple):
@@ -42,28 +43,28 @@ def leaves(text: str, offset: int) -> Iterator[JsonLeaf]:
 
 
 def find_leaf(leaf: JsonLeaf, output: str, start: int, end: int, last: bool = False) -> LeafMatch | None:
-    """The first or the `last` place in `output[start:end]` that shows the leaf, as it is or escaped as JSON."""
+    """The first or the `last` place in `output[start:end]` that shows the leaf, as it is or escaped."""
     search, core = output.rfind if last else output.find, leaf.value.strip()
     lead = len(leaf.value) - len(leaf.value.lstrip())
-    for escaped, shown in (
-        (True, json.dumps(core, ensure_ascii=False)[1:-1]),
-        (False, core),
-        (False, repr(core)[1:-1]),
+    for escape, shown in (
+        (ESCAPE, json.dumps(core, ensure_ascii=False)[1:-1]),
+        (None, core),
+        (PYTHON_ESCAPE, repr(core)[1:-1]),
     ):
         if (at := search(shown, start, end)) < 0:
             continue
         offsets = leaf.offset + character_starts(leaf.written)[lead : lead + len(core) + 1]
-        if escaped and len(shown) > len(core):
-            return LeafMatch(at + character_starts(shown), offsets)
+        if escape and len(shown) > len(core):
+            return LeafMatch(at + character_starts(shown, escape), offsets)
         if len(shown) == len(core) < offsets[-1] - offsets[0]:
             return LeafMatch(at + np.arange(len(core) + 1), offsets)
         return LeafMatch(np.array([at, at + len(shown)]), offsets[[0, -1]])
     return None
 
 
-def character_starts(escaped: str) -> np.ndarray:
-    """Where each character of a JSON string's value starts in its escaped text, and then that text's length."""
+def character_starts(escaped: str, escape: re.Pattern[str] = ESCAPE) -> np.ndarray:
+    """Where each character of a string's value starts in its escaped text, and then that text's length."""
     starts = np.ones(len(escaped) + 1, bool)
-    for found in ESCAPE.finditer(escaped):
+    for found in escape.finditer(escaped):
         starts[found.start() + 1 : found.end()] = False
     return np.flatnonzero(starts)

@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from itertools import groupby
 from typing import Any
 
 from probeline.activations.rendering import frames
@@ -56,6 +57,7 @@ class _Conversation:
         self._forms = [self._first_form(message) for message in messages]
         self._schemas = function_schemas(_parsed(messages[0].tools)) if self._forms[0] < Form.TEXT else []
         self._dropped_from_tools: list[JsonLeaf] = []
+        self._joins_user_turns = False
         self._slots: list[Slot] = []
         self._kinds: list[SlotKind] = []
 
@@ -67,7 +69,7 @@ class _Conversation:
             try:
                 frame = self._prompt_and_reply() if apart else self._frame(range(len(self._messages)))
             except TemplateRefusal:
-                if not self._simplify_calls():
+                if not (self._simplify_calls() or self._join_user_turns()):
                     raise
                 continue
             rendered = frames.fill(frame, self._slots, self._template.start_token)
@@ -126,8 +128,14 @@ class _Conversation:
             self._forms[at] = Form.ONE_CALL_A_TURN
         return bool(crowded)
 
+    def _join_user_turns(self) -> bool:
+        """Some templates refuse two user turns in a row, as when a system prompt that they drop has become one."""
+        joined, self._joins_user_turns = self._joins_user_turns, True
+        return not joined
+
     def _frame(self, positions: Sequence[int]) -> str:
         turns = [turn for at in positions for turn in self._turns(at)]
+        turns = list(_with_user_turns_joined(turns)) if self._joins_user_turns else turns
         tools = [self._named(schema, 0, 0, "tool") for schema in self._schemas]
         return self._template.apply(turns, tools or None)
 
@@ -217,6 +225,12 @@ class _Conversation:
         if isinstance(value, dict):
             return {self._broken(key): self._broken(item) for key, item in value.items()}
         return list(map(self._broken, value)) if isinstance(value, list) else value
+
+
+def _with_user_turns_joined(turns: Sequence[Turn]) -> Iterator[Turn]:
+    for is_user, run in groupby(turns, key=lambda turn: turn["role"] == "user"):
+        same = list(run)
+        yield from [{"role": "user", "content": "\n\n".join(turn["content"] for turn in same)}] if is_user else same
 
 
 def _reasoning_range(message: Message) -> tuple[int, int, int]:

@@ -16,6 +16,9 @@ SlotKind = Literal["text", "reasoning", "call", "tool"]
 """The slot of a call or of a tool's definition holds the function's name."""
 SCHEMA_WORDS = ("type", "format", "$ref", "$schema")
 """In a tool's definition, one word under these keys is structure, which a template may write its own way."""
+NEAR, MOST_SEARCHED = 256, 1 << 27
+"""In characters. An argument usually lies near the one before it. Each that does not costs a search of the whole call,
+so a call with thousands of them is given up, and written as text."""
 
 
 class Dropped(NamedTuple):
@@ -80,14 +83,16 @@ def _by_message(rendered: Rendered, slots: Sequence[Slot], kinds: Sequence[SlotK
 
 def _place_arguments(call: ToolCall, name: _Filled, text: str) -> list[Placed] | None:
     """The places of a call's keys and values. None if a key or a string is not there."""
-    placed, cursor = [], name.end
+    placed, cursor, searched = [], name.end, 0
     for leaf in leaves(call.arguments, int(name.placed.offsets[0]) + len(call.name.lstrip()) + 1):
-        # Some templates sort the arguments, or write them before the name.
-        match = (
-            find_leaf(leaf, text, cursor, name.after)
-            or find_leaf(leaf, text, name.end, name.after)
-            or find_leaf(leaf, text, name.before, name.start, last=True)
-        )
+        match = find_leaf(leaf, text, cursor, min(name.after, cursor + NEAR + 2 * len(leaf.written)))
+        if not match and (searched := searched + name.after - name.before) <= MOST_SEARCHED:
+            # Some templates sort the arguments, or write them before the name.
+            match = (
+                find_leaf(leaf, text, cursor, name.after)
+                or find_leaf(leaf, text, name.end, name.after)
+                or find_leaf(leaf, text, name.before, name.start, last=True)
+            )
         if match:
             placed.append(Placed(name.placed.message, *match))
             cursor = int(match.at[-1])
