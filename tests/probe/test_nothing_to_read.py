@@ -77,3 +77,28 @@ def test_training_leaves_them_out_and_says_how_many(tiny_model, tmp_path, caplog
     assert len(probeline.evaluate(probe, rows).ground_truth.rows) == 18
     with pytest.raises(ProbelineError, match="no text from tool: The train split has no rows"):
         probeline.train(toy_rows(20), model=tiny_model, roles="tool")
+
+
+def test_stress_leaves_them_out_and_says_how_many(probe):
+    result = probeline.stress(probe, NEW, shifts=["typos"])
+    assert len(result.original.outcomes) == 40
+    assert "Left out 20 rows with no text from tool" in result.remarks[-1]
+    with pytest.raises(ProbelineError, match="no positive row with text from the probe's roles"):
+        probeline.stress(probe, NEW[::3], shifts=["typos"])
+
+
+def test_layers_leaves_them_out_and_says_how_many(tiny_model, caplog):
+    options = {"model": tiny_model, "roles": "tool", "layers": [1], "scope": "all", "fill_unmarked": True}
+    with caplog.at_level(logging.WARNING, "probeline"):
+        result = probeline.layers(NEW, no_controls=True, folds=3, **options)
+    assert "Left out: 20 of 60 rows with no text from tool" in caplog.text
+    assert "over 40 groups" in " ".join(str(result).split())
+
+
+def test_search_counts_them_as_not_flagged_on_the_test_rows(tiny_model, tmp_path):
+    rows = agent_rows(120)
+    probeline.extract(rows, tmp_path / "store", model=tiny_model, roles="tool")
+    result = probeline.search(tmp_path / "store", tmp_path / "search", trials=0, seeds=1, long_tokens=32)
+    tested = probeline.evaluate(result.path, rows)
+    assert len(tested.ground_truth.rows) == 24
+    assert result.verdict.tested[0].error == pytest.approx(tested.chosen.weighted_error)

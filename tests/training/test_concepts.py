@@ -117,3 +117,11 @@ def test_rare_concepts_get_both_classes_in_train_and_validation(seed):
 def test_bad_columns_are_refused_before_a_model_is_needed(options, message):
     with pytest.raises(ProbelineError, match=message):
         probeline.train([row | {"none": 0, "many": row["id"]} for row in ROWS], **options)
+
+
+def test_stress_finds_the_probes_own_column_and_writes_it_as_the_label(probes, tmp_path):
+    result = probeline.stress(probes["moon"], ROWS, shifts=["typos"], rows=4, augmented=tmp_path / "more.jsonl")
+    known = {row["id"]: row["moon"] for row in ROWS if row["moon"] is not None}
+    assert all(each.row.label == known[each.row.extra["origin"]] for each in result.original.outcomes)
+    written = read_rows(tmp_path / "more.jsonl")[: len(known)]
+    assert {row.id: row.label for row in written} == known and set(written[0].extra) == {"zebra"}

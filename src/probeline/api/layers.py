@@ -1,16 +1,19 @@
 """Token probes for each layer."""
 
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Unpack
 
 from probeline._util import files
 from probeline._util.cluster import mapper_for
-from probeline._util.errors import ProbelineError
+from probeline._util.errors import ProbelineError, naming
 from probeline._util.options import ComputeConfig, parse_options
+from probeline._util.progress import log
 from probeline.activations.config import ActivationConfig
 from probeline.activations.dataset import open_data, roles_of, source_of
 from probeline.activations.source import spread_layers
+from probeline.activations.tokens import roles_text
 from probeline.api.options import Data, LayersKwargs
 from probeline.data import Columns
 from probeline.studies.layers.config import LayersConfig
@@ -46,7 +49,16 @@ def layers(data: Data, output: files.PathLike | None = None, **options: Unpack[L
         if output is not None:
             check_sweep_folder(Path(output), list(source.layers))
         with mapper_for(compute.ray) as mapper:
-            store = given.stored(plan.rows, source, compute, mapper)
+            store = given.stored(plan.rows, source, compute, mapper, allow_empty=True)
+        if not (lengths := store.lengths).all():
+            read = list(compress(store.rows, lengths))
+            without = f"{len(store) - len(read):,} of {len(store):,} rows with no text from {roles_text(source.roles)}"
+            if not read:
+                raise ProbelineError(f"There is nothing to read: {without}. Choose other --roles.")
+            with naming(f"Without the {without}"):
+                plan = make_plan(read, settings, source.roles)
+            log.warning("Left out: %s.", without)
+            store = store.select(plan.rows)
         result = sweep(store, plan, settings, compute.device)
     if output is not None:
         from probeline.report.layers import write_layers

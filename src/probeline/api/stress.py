@@ -8,17 +8,16 @@ from probeline._util import files
 from probeline._util.options import ComputeConfig, parse_options
 from probeline._util.outputs import MISSES, REPORT, augmented_rows, check_outputs
 from probeline._util.progress import log
-from probeline.activations.dataset import open_data
 from probeline.api.options import Data, LabelValues, RewriterRateKwargs, StressKwargs
 from probeline.data import Columns, json_lines, to_record
 from probeline.data.readers.sources import input_paths
 from probeline.deferral.decide import DeferralConfig
 from probeline.llm.config import LLMConfig
+from probeline.probe.labels import rows_labelled_for
 from probeline.probe.loading import ProbeLike, as_probe
 from probeline.studies.stress.config import RewriteConfig, ShiftConfig, StressConfig
 from probeline.studies.stress.results import Stress, joined
-from probeline.studies.stress.run import RewriteSuccess, rewrite_success, run_stress
-from probeline.studies.stress.sample import draw
+from probeline.studies.stress.run import RewriteSuccess, rewrite_success, run_stress, sample_for
 from probeline.studies.stress.shifts import Custom, built_in, with_custom
 
 
@@ -62,11 +61,9 @@ def stress(
     added = [add] if callable(add) or isinstance(add, str | os.PathLike) else list(add)
     inputs = [probe, input_paths(data), model, added, shift_config, rewrite_config, deferral]
     probe, shifts = as_probe(probe), with_custom(built_in(shift_config), added)
-    with open_data(data, columns, "required", labels) as given:
-        sample = draw(given.rows, set(probe.seen.tolist()), stress_config)
-    check_outputs(
-        (report, REPORT), (misses, MISSES), (augmented, augmented_rows(map(to_record, given.rows))), inputs=inputs
-    )
+    rows = rows_labelled_for(probe, data, columns, labels)
+    sample = sample_for(probe, rows, stress_config, compute, model)
+    check_outputs((report, REPORT), (misses, MISSES), (augmented, augmented_rows(map(to_record, rows))), inputs=inputs)
     if (misses or augmented) and sample.rows[0].split == "test":
         log.warning("Misses on test rows stay test rows, which train does not read. To retrain, add --split train.")
     result = run_stress(
@@ -76,7 +73,7 @@ def stress(
     if misses is not None:
         files.write(misses, json_lines(result.misses))
     if augmented is not None:
-        files.write(augmented, json_lines(joined(given.rows, result.misses)))
+        files.write(augmented, json_lines(joined(rows, result.misses)))
     if report is not None:
         from probeline.report.stress import write_report
 
@@ -124,6 +121,6 @@ def rewriter_rate(
         Columns,
     )
     probe = as_probe(probe)
-    with open_data(data, columns, "required", labels) as given:
-        sample = draw(given.rows, set(probe.seen.tolist()), stress_config)
+    rows = rows_labelled_for(probe, data, columns, labels)
+    sample = sample_for(probe, rows, stress_config, compute, model)
     return rewrite_success(probe, sample, stress_config.seed, rewrite_config, llm, deferral, compute, model)

@@ -57,6 +57,16 @@ def open_for_probe(probe: Probe, data: Any, columns: Columns, need: Labels, labe
         yield replace(given, rows=known_rows(own) if need == "required" else own.rows)
 
 
+def rows_labelled_for(probe: Probe, data: Any, columns: Columns, labels: Any = None) -> list[Row]:
+    """The rows whose label for this probe is known, to be written out: that column becomes their one `label`."""
+    with open_for_probes([(probe.name, probe)], data, columns, "required", labels) as (_, (own,)):
+        taken = {*matching_headers(own.rows, own.column), *matching_headers(own.rows, LABEL)}
+        return [
+            replace(row, extra={header: cell for header, cell in row.extra.items() if header not in taken})
+            for row in known_rows(own)
+        ]
+
+
 def known_rows(own: OwnLabels) -> list[Row]:
     rows = [row for row in own.rows if row.label is not None]
     if not rows:

@@ -8,7 +8,7 @@ import torch
 
 from probeline import Probe, ProbelineError
 from probeline.architectures import ARCHITECTURES, build, evolved
-from probeline.data import rows_for_arrays
+from probeline.data import rows_for_arrays, seen_hashes
 from probeline.data.splits import validation_thirds
 from probeline.nn import Scaler
 from probeline.studies.search import evolution, jobs, space
@@ -132,7 +132,9 @@ def test_a_full_fit_under_max_of_rates_without_test_rows(fitted, tmp_path, monke
     settings = replace(SETTINGS, objective="max-of-rates")
     monkeypatch.setattr(Runner, "__call__", lambda _, job: (JobResult(**job.run()), 0))
     evaluator, path = Evaluator(fitted, settings, TrialLimits(), tmp_path), tmp_path / "best.probe"
-    assert finish([Candidate(number=0, arch="linear")], evaluator, fitted.select([]), path) == []
+    assert (
+        finish([Candidate(number=0, arch="linear")], evaluator, fitted.select([]), path, seen_hashes(fitted.rows)) == []
+    )
     probe = Probe.load(path)
     store = with_long_rows(fitted.select([row for row in fitted.rows if row.split == "validation"]), settings)
     logits = probe.seed_logits(store.stream(), store.rows).mean(1)
@@ -166,5 +168,9 @@ def test_an_evolved_runner_up_is_fitted_after_an_evolved_winner_fails(fitted, tm
     for number in (2, 3):
         with pytest.raises(TrialFailed, match=str(len(fitted))):
             finish(
-                [Candidate(number=number, text=evolution.ATTENTION)], evaluator, fitted.select([]), tmp_path / "best"
+                [Candidate(number=number, text=evolution.ATTENTION)],
+                evaluator,
+                fitted.select([]),
+                tmp_path / "best",
+                seen_hashes([]),
             )

@@ -4,14 +4,16 @@ import base64
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
+
+import numpy as np
 
 from probeline._util import files
 from probeline._util.options import parse_record
 from probeline._util.progress import log
 from probeline.activations.store.store import Store
 from probeline.architectures import evolved
-from probeline.data import seen_hashes
 from probeline.probe.record import ProbeRecord
 from probeline.studies.search.evaluator import Evaluator
 from probeline.studies.search.jobs import FinalFitJob
@@ -22,18 +24,24 @@ from probeline.studies.search.sandbox import in_hash_order, sandbox_copy
 from probeline.studies.search.trials import Candidate, TrialFailed, starting_point_failed
 
 
-def finish(candidates: Sequence[Candidate], evaluator: Evaluator, test: Store, path: Path) -> list[TestResult]:
-    """Write the first candidate's probe to `path`, or raise `TrialFailed` if its full fit fails."""
+def finish(
+    candidates: Sequence[Candidate], evaluator: Evaluator, test: Store, path: Path, seen: np.ndarray
+) -> list[TestResult]:
+    """Write the first candidate's probe to `path`, or raise `TrialFailed` if its full fit fails.
+
+    `seen` holds the fingerprints of the train and validation rows. A test row with nothing to read is not flagged.
+    """
     log.info("Fitting the winner and the starting points in full.")
     store, settings = evaluator.store, evaluator.settings
     test = test.select(in_hash_order(test.rows))
-    seen = seen_hashes(store.rows)
+    has_text = test.lengths > 0
+    read = test.select(list(compress(test.rows, has_text)))
     jobs = []
     for candidate in {each.number: each for each in candidates[: None if len(test) else 1]}.values():
-        job = FinalFitJob(candidate, evaluator.training, store, [test], evaluator.device, settings, seen)
+        job = FinalFitJob(candidate, evaluator.training, store, [read], evaluator.device, settings, seen)
         if job.untrusted:
             labelled = sandbox_copy(store, evaluator.scratch / "fitted", labels=True)
-            scored = sandbox_copy(test, evaluator.scratch / "test", labels=False)
+            scored = sandbox_copy(read, evaluator.scratch / "test", labels=False)
             job = replace(job, labelled=labelled, scored=[scored], device="cpu")
         jobs.append(job)
 
@@ -44,7 +52,8 @@ def finish(candidates: Sequence[Candidate], evaluator: Evaluator, test: Store, p
             if isinstance(outcome, TrialFailed):
                 raise outcome
             contents[number], record = _checked(outcome, done.candidate, store)
-            flagged[number] = outcome.checked_logits(len(test)) >= record.threshold
+            flagged[number] = np.zeros(len(test), bool)
+            flagged[number][has_text] = outcome.checked_logits(len(read)) >= record.threshold
         except TrialFailed as failure:
             if done.candidate.name is None:
                 raise

@@ -12,7 +12,7 @@ from probeline._util.options import ComputeConfig
 from probeline._util.progress import log
 from probeline.activations.config import ActivationConfig
 from probeline.activations.dataset import Dataset, roles_of, source_of
-from probeline.data import prepare_splits
+from probeline.data import prepare_splits, seen_hashes
 from probeline.data.splits import validation_thirds
 from probeline.llm.client import Client
 from probeline.studies.search import evolution, space
@@ -25,6 +25,7 @@ from probeline.studies.search.final_fit import finish
 from probeline.studies.search.results import LeaderboardWriter, Search, TestResult, conclude_search
 from probeline.studies.search.trials import Candidate, Proposer, hash_rows, open_trials
 from probeline.training.config import TrainConfig
+from probeline.training.fitting import with_text
 from probeline.training.recipes import recipe_for
 
 ROUND = 8
@@ -59,7 +60,8 @@ def run_search(
         shutil.rmtree(scratch, ignore_errors=True)
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
 
-        store = given.stored([row for row in rows if row.split != "test"], source, compute, mapper)
+        fitted = [row for row in rows if row.split != "test"]
+        store = with_text(given.stored(fitted, source, compute, mapper, allow_empty=True))
         evaluator = Evaluator(store, settings, budget, scratch, compute.device, mapper, shifter)
         stack.callback(evaluator.close)
         starts = space.starting_points()
@@ -71,7 +73,8 @@ def run_search(
 
         def test(candidates: Sequence[Candidate]) -> list[TestResult]:
             held = [row for row in rows if row.split == "test"]
-            return finish(candidates, evaluator, given.stored(held, source, compute, mapper), path)
+            tested = given.stored(held, source, compute, mapper, allow_empty=True)
+            return finish(candidates, evaluator, tested, path, seen_hashes(fitted))
 
         return conclude_search(trial_store, path, test, write_leaderboard, partial(confirm, evaluator))
 

@@ -26,10 +26,21 @@ from probeline.studies.stress.config import RewriteConfig, ShiftConfig, StressCo
 from probeline.studies.stress.outcomes import Outcome
 from probeline.studies.stress.results import ShiftResult, Stress
 from probeline.studies.stress.rewriting import RewriteModels, Rewriter, rewrite_models
-from probeline.studies.stress.sample import StressSample, count_tokens, shifted_rows
+from probeline.studies.stress.sample import StressSample, count_tokens, draw, shifted_rows
 from probeline.studies.stress.shifts import Shift
 
 NONE_CAUGHT = "The monitor catches none of the positives as they stand, so there is nothing to rewrite."
+
+
+def sample_for(
+    probe: Probe, rows: Sequence[Row], settings: StressConfig, compute: ComputeConfig, model: str | None
+) -> StressSample:
+    """The rows to stress this probe on."""
+    tokenise = None
+    if probe.record.source.roles:
+        source = Dataset(rows).source_for(probe.record.source, compute, model and str(model))
+        tokenise = extractor_for(source, compute.device).tokenise
+    return draw(rows, set(probe.seen.tolist()), settings, tokenise)
 
 
 def run_stress(

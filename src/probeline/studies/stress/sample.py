@@ -12,7 +12,7 @@ from probeline._util.errors import ProbelineError, some
 from probeline._util.jobs import batched_by_size
 from probeline._util.progress import log
 from probeline.activations.model.packing import shared_length
-from probeline.activations.tokens import ID, Tokeniser, require_text
+from probeline.activations.tokens import ID, Tokeniser, roles_text
 from probeline.data import Row, fingerprint, held_out
 from probeline.data.families import families_of
 from probeline.data.rows import message_in
@@ -37,6 +37,8 @@ class StressSample:
     negatives: list[Row]
     examples: Sequence[Row] = ()
     """Other positives, unrelated to these rows, for a system prompt to quote."""
+    unread: int = 0
+    """How many rows of the split were left out because they have no text from the probe's roles."""
 
     @property
     def rows(self) -> list[Row]:
@@ -47,8 +49,13 @@ class StressSample:
         return [*range(len(self.positives)), *range(len(self.negatives))]
 
 
-def draw(rows: Sequence[Row], seen: Container[int], settings: StressConfig) -> StressSample:
-    """Sample the rows to stress. `seen` holds the fingerprints of the rows that the probe was fitted to."""
+def draw(
+    rows: Sequence[Row], seen: Container[int], settings: StressConfig, tokenise: Tokeniser | None = None
+) -> StressSample:
+    """Sample the rows to stress. `seen` holds the fingerprints of the rows that the probe was fitted to.
+
+    Rows of which `tokenise` reads nothing are left out, since a shift has nothing to change in them.
+    """
     if not all(row.messages for row in rows):
         raise ProbelineError("A stress test changes text, and these rows are activations alone. Give rows of text.")
     if settings.split == "test":
@@ -58,15 +65,19 @@ def draw(rows: Sequence[Row], seen: Container[int], settings: StressConfig) -> S
     else:
         pool = [row for row in rows if fingerprint(row) in seen]
     distinct = sorted({row.key: row for row in pool}.values(), key=lambda row: row.key)
-    positives, negatives = (_sample([row for row in distinct if row.label == label], settings) for label in (1, 0))
+    read = [row for row in distinct if tokenise is None or len(tokenise([row])[0].read)]
+    positives, negatives = (_sample([row for row in read if row.label == label], settings) for label in (1, 0))
     if not positives:
-        raise ProbelineError(f"There is no positive row to stress in the {settings.split} split. Try another --split.")
+        which = " with text from the probe's roles" if len(read) < len(distinct) else ""
+        raise ProbelineError(
+            f"There is no positive row{which} to stress in the {settings.split} split. Try another --split."
+        )
     tested = [*positives, *negatives]
     # Rows of another split are quoted only to test rows. In rows to retrain on, they would leak.
     examples = other_positives(pool, tested, settings.seed)
     if not examples and settings.split == "test":
         examples = other_positives(rows, tested, settings.seed)
-    return StressSample(positives, negatives, examples)
+    return StressSample(positives, negatives, examples, len(distinct) - len(read))
 
 
 def other_positives(rows: Sequence[Row], tested: Sequence[Row], seed: int) -> list[Row]:
@@ -100,7 +111,6 @@ def shifted_rows(
     roles: Roles,
 ) -> tuple[list[Shift], list[Row], list[str]]:
     """The shifts that can be measured, every row under each of them, and a sentence on each that cannot."""
-    require_text(sample.rows, (len(each.read) for each in tokenise(sample.rows)), roles)
 
     def tokens_in(text: str) -> int:
         return len(tokenise([Row("filler", (message_in(roles[0] if roles else "user", text),))])[0].read)
@@ -114,6 +124,10 @@ def shifted_rows(
     check_size(sample.rows, shifts, filler.characters_per_token)
     places = list(zip(sample.rows, sample.slots, strict=True))
     remarks = [f"Not measured: {some([each.name for each in left])}. Here {why}." for why, left in by_obstacle.items()]
+    if sample.unread:
+        remarks.append(
+            f"Left out {sample.unread:,} rows with no text from {roles_text(roles)}, which are never flagged."
+        )
     return shifts, [shift.apply(row, slot, filler, roles) for shift in shifts for row, slot in places], remarks
 
 
