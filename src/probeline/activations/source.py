@@ -132,6 +132,15 @@ def relocate(source: Source, compute: ComputeConfig, model: str | None = None) -
     return _identified(found, folder)
 
 
+def as_recorded(source: Source, recorded: Source) -> Source:
+    """`source` with the file hashes in `recorded`, if its files have only been reformatted or added to since."""
+    hashes = Hashes(str(recorded.weights), str(recorded.template))
+    if source.weights is None or hashes == (source.weights, source.template):
+        return source
+    same = had_hashes(locate(str(source.model), source.revision)[0], hashes)
+    return replace(source, **hashes._asdict()) if same else source
+
+
 def verified_folder(source: Source) -> Path:
     """The model's folder on this machine, whose files must be those that `source` was made from."""
     assert source.model is not None

@@ -129,6 +129,14 @@ def test_a_probe_of_format_1_recognises_its_model(change, copy, tiny_model, tiny
     assert logit(as_format_1(tiny_probe), copy) == pytest.approx(logit(tiny_probe, tiny_model), abs=1e-5)
 
 
+def test_a_store_resumes_with_its_responses_and_hashes_after_a_reformatting(copy, tiny_probe, tmp_path):
+    options = {"model": str(copy), "generate": True, "max_new_tokens": 4}
+    before = [row.key for row in probeline.extract([TEXT], tmp_path / "store", **options).rows]
+    reindent(copy)
+    assert [row.key for row in probeline.extract([TEXT], tmp_path / "store", **options).rows] == before
+    assert as_format_1(tiny_probe).record.source.same_weights(probeline.Store.open(tmp_path / "store").source)
+
+
 def test_an_adapter_is_applied_and_has_a_cache_of_its_own(copy, tiny_model, tmp_path):
     add_an_adapter(copy)
     alone, other = tmp_path / "lora", save_lora(tiny_model, tmp_path / "other", seed=1)

@@ -19,7 +19,7 @@ from probeline._util import files, outputs
 from probeline._util.errors import ProbelineError, some
 from probeline._util.progress import log
 from probeline.activations.config import Rendering
-from probeline.activations.source import Source
+from probeline.activations.source import Source, as_recorded
 from probeline.activations.store.manifest import LOCK, MANIFEST, ROWS, SHARDS, Manifest
 from probeline.activations.store.row_file import RowFile, keys_of, load_rows, parse_row, save_rows
 from probeline.activations.store.shards import Shards
@@ -176,8 +176,12 @@ def resumed(folder: Path, source: Source, rendering: Rendering | None) -> tuple[
 
     A store keeps its rendering unless the user named one. Format 1 holds its rows flattened.
     """
-    begun = _is_begun(folder) and (folder / MANIFEST).exists()
-    if not begun or (rendering or Manifest.read(folder).source.rendering) == "native":
+    if not (_is_begun(folder) and (folder / MANIFEST).exists()):
+        return source, lambda row: row
+    recorded = Manifest.read(folder).source
+    # Sampled responses and probes of format 1 know the model only by the hashes of its files.
+    source = as_recorded(source, recorded)
+    if (rendering or recorded.rendering) == "native":
         return source, lambda row: row
     source = replace(source, rendering="plain")
     require_usable(folder, source)
