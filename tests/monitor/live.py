@@ -26,7 +26,7 @@ def load(folder):
 
 def random_probe(folder, arch="rolling", threshold=NEVER, peak=None, layers=(2,), **reading):
     source = identify(ActivationConfig(model=str(folder), layers=layers, **reading), ComputeConfig(dtype="float32"))
-    width = AutoConfig.from_pretrained(folder).hidden_size * len(layers)
+    width = AutoConfig.from_pretrained(folder).get_text_config().hidden_size * len(layers)
     network = build(arch, [0, 1], width).eval().requires_grad_(False)
     scaler = Scaler(width)
     scaler.scale = torch.full((width,), 40.0)

@@ -30,7 +30,9 @@ TOGETHER = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
 WINDOWS = {"sliding_window": 32, "layer_types": ["sliding_attention", "full_attention"] * 2}
 EXPERTS = {"num_experts_per_tok": 2, "intermediate_size": 128}
 CONVOLUTIONS = {"layer_types": ["conv", "full_attention"] * 2, "block_auto_adjust_ff_dim": False}
-CONVOLUTIONS |= {"conv_dim": 64, "block_dim": 64, "block_ff_dim": 64}
+CONVOLUTIONS |= {"conv_dim": 64, "block_dim": 64}
+# With several heads, LFM2's attention in the eager CPU engine differs from transformers', and the check refuses it.
+CONVOLUTIONS |= {"num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": 64}
 DRAFTS = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1, "prompt_lookup_max": 2}
 MORE_BLOCKS = ["--num-gpu-blocks-override", "28"]
 
@@ -53,11 +55,14 @@ def family(name, **changes):
 CASES = {
     "qwen3-moe": (family("qwen3_moe", num_experts=4, moe_intermediate_size=64, **EXPERTS), []),
     "gemma3": (family("gemma3_text", query_pre_attn_scalar=32, **WINDOWS), MORE_BLOCKS),
+    "gemma3-vision": (gemma_with_vision, MORE_BLOCKS),
     "gpt-oss": (family("gpt_oss", num_local_experts=4, **EXPERTS, **WINDOWS), MORE_BLOCKS),
+    "lfm2": (family("lfm2", **CONVOLUTIONS), MORE_BLOCKS),
     "mistral": (family("mistral", sliding_window=None), []),
     "qwen2": (family("qwen2"), []),
     "speculation": (family("llama"), ["--speculative-config", json.dumps(DRAFTS)]),
     "tensor-parallel": (family("qwen3"), ["--tensor-parallel-size", "2"]),
+    "data-parallel": (family("qwen3"), ["--data-parallel-size", "2", "--num-gpu-blocks-override", "12"]),
 }
 
 

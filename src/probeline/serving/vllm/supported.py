@@ -9,7 +9,7 @@ from probeline._util.errors import ProbelineError, some
 FLAGS = frozenset(
     """
     --dtype --max-model-len --seed --enforce-eager --served-model-name --generation-config --override-generation-config
-    --tensor-parallel-size -tp --enable-expert-parallel --speculative-config
+    --tensor-parallel-size -tp --data-parallel-size -dp --enable-expert-parallel --speculative-config
     --quantization -q --kv-cache-dtype --language-model-only --no-async-scheduling
     --gpu-memory-utilization --kv-cache-memory-bytes --block-size --num-gpu-blocks-override
     --enable-prefix-caching --no-enable-prefix-caching --enable-chunked-prefill --no-enable-chunked-prefill
