@@ -196,16 +196,16 @@ def test_a_wrong_tap_or_an_untapped_layer_is_refused_and_the_old_probe_stays(ser
 @streamed
 def test_reasoning_and_a_call_come_parsed(server, stream):
     forced = f"<think>\nred hill\n</think>\n\n{WRITTEN}"
-    reply = chat(server, stream=stream, forced=forced, tools=TOOLS, logit_bias=tags_preferred(server))
+    reply = chat(server, stream=stream, forced=forced, tools=TOOLS, logit_bias=tag_bias(server, 100))
     [choice] = reply.choices
     assert (choice.finish_reason, choice.message.reasoning.strip()) == ("tool_calls", "red hill")
     [call] = choice.message.tool_calls
     assert (call.function.name, json.loads(call.function.arguments)) == ("look", {"at": "moon"})
 
 
-def tags_preferred(server):
+def tag_bias(server, bias):
     tokenizer = extractor_for(server.probe.record.source)._tokenizer
-    return {str(token): 100 for token in tokenizer.convert_tokens_to_ids(TAGS)}
+    return {str(token): bias for token in tokenizer.convert_tokens_to_ids(TAGS)}
 
 
 def test_template_options_reach_the_prompt(server):
@@ -291,6 +291,8 @@ def test_every_api_gives_one_conversation_the_same_scores(server):
 @streamed
 def test_each_of_several_choices_is_monitored_by_itself(server, stream):
     options = {"n": 8, "temperature": 1, "max_tokens": 12, "extra_body": {"ignore_eos": True, **NO_THINKING}}
+    # A reply that opened with <think> would be all reasoning, which this probe does not read.
+    options["logit_bias"] = tag_bias(server, -100)
 
     def choices():
         reply = chat(server, stream=stream, **options)
