@@ -22,6 +22,7 @@ from probeline.activations.store.shards import Piece
 from probeline.activations.store.store import open_for_writing
 from probeline.architectures import build
 from probeline.data import Row
+from probeline.training.excerpts import whole_rows
 from probeline.training.loop import train_network
 from probeline.training.recipes import FAST
 from probeline.training.tokenset import TokenSet, fit_scaler
@@ -77,7 +78,9 @@ def training():
         store, network = written(rows, length, 576), build("rolling", [0], 576).to(DEVICE)
 
         def epoch(store=store, network=network, memory=memory):
-            train_network(network, TokenSet(store, fit_scaler(store), DEVICE, memory), replace(FAST, **BRIEF), 0)
+            train_network(
+                network, TokenSet(whole_rows(store), fit_scaler(store), DEVICE, memory), replace(FAST, **BRIEF), 0
+            )
 
         took, peak = watched(epoch)
         where = "in memory" if memory is None else "streamed"

@@ -13,6 +13,7 @@ from benchmarks.common import DEVICE, for_probelab, generated, limit, logits, se
 from probeline import metrics
 from probeline.architectures import build
 from probeline.training import thresholds
+from probeline.training.excerpts import whole_rows
 from probeline.training.loop import train_network
 from probeline.training.recipes import FAST, PAPER
 from probeline.training.tokenset import TokenSet, fit_scaler
@@ -40,7 +41,7 @@ def peer_logits(peer, store):
 
 def one_fit(store, **options):
     made, test = [], split(store, "test")
-    took = seconds(lambda: made.append(probeline.train(store, **options)))
+    took = seconds(lambda: made.append(probeline.train(store, **{"recipe_options": {"augment": 0}} | options)))
     return took, error(logits(made[0], test), test, made[0].threshold)
 
 
@@ -64,14 +65,14 @@ def whole_fits(store):
         )
         if recipe == "fast":
             fast = took * 100 / seeds
-    tokens = TokenSet(train, fit_scaler(train), DEVICE)
+    tokens = TokenSet(whole_rows(train), fit_scaler(train), DEVICE)
     network = build("rolling", range(10), tokens.width).to(DEVICE)
     paper = seconds(lambda: train_network(network, tokens, replace(PAPER, epochs=2), 0)) / 2 * PAPER.epochs * 10
     yield "paper, 100 seeds (from 2 steps of 10 seeds)", f"{paper:,.0f}", f"{paper / fast:.0f} times fast's time", ""
 
 
 def epoch(name, store, arch):
-    given, tokens = for_probelab(store), TokenSet(store, fit_scaler(store), DEVICE)
+    given, tokens = for_probelab(store), TokenSet(whole_rows(store), fit_scaler(store), DEVICE)
     network = build(arch, [0], tokens.width, {"hidden": HIDDEN}).to(DEVICE)
     # probelab trains on four fifths of the rows, and only scores the rest. So its time is, if anything, too short.
     theirs = seconds(lambda: PEERS[arch](n_epochs=1, seed=0).fit(*given), 4)

@@ -9,6 +9,7 @@ from probeline import Store
 from probeline.architectures import build
 from probeline.nn.segments import Segments
 from probeline.training import loop, tokenset
+from probeline.training.excerpts import whole_rows
 from probeline.training.loop import batches, loss
 from probeline.training.recipes import FAST, PAPER, ROBUST
 from probeline.training.tokenset import TokenSet, fit_scaler
@@ -30,7 +31,7 @@ def store(tmp_path_factory):
 def trained(store, recipe, arch="rolling", memory=None):
     scaler = fit_scaler(store)
     network = build(arch, [0, 1], len(scaler.scale))
-    loop.train_network(network, TokenSet(store, scaler, CPU, memory), recipe, seed=0)
+    loop.train_network(network, TokenSet(whole_rows(store), scaler, CPU, memory), recipe, seed=0)
     return network
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -15,17 +16,24 @@ from probeline._util.progress import log
 from probeline.activations.store.store import Store
 from probeline.activations.tokens import roles_text
 from probeline.architectures import build
-from probeline.data import Row, seen_hashes
-from probeline.data.splits import require_fittable
+from probeline.data import Row, Split, seen_hashes
+from probeline.data.splits import family_numbers, fold_numbers, require_fittable
+from probeline.nn import Max
 from probeline.probe.probe import Probe
 from probeline.probe.record import ProbeRecord, SeedResult
 from probeline.training import promise, thresholds
+from probeline.training.augmentation.store import augmented_store
 from probeline.training.config import TrainConfig
+from probeline.training.evidence import find_evidence
+from probeline.training.excerpts import Excerpts, around_evidence, own_marks, whole_rows, with_negative_prefixes
 from probeline.training.loop import deterministic
 from probeline.training.recipes import recipe_for
 from probeline.training.seeds import SeedSweep
 from probeline.training.stitching import stitched
 from probeline.training.tokenset import fit_scaler
+
+LONGEST_NEGATIVE = 256
+"""In tokens. Longer negative stretches of augmented rows are cut up, and so weigh more."""
 
 
 def plan_validation(rows: Sequence[Row], settings: TrainConfig) -> tuple[list[Row], list[Row]]:
@@ -46,12 +54,37 @@ def fit(store: Store, settings: TrainConfig, device: str | None = None, mapper: 
     by_layer = _auroc_by_layer(store, selection, settings, device, mapper) if settings.pick_layer else {}
     if by_layer:
         store = store.select(layers=[max(by_layer, key=by_layer.__getitem__)])
-    probe = _train_seeds(store, selection, settings, device, mapper)
+    augmented = augmented_for(store, settings, device, mapper)
+    probe = _train_seeds(store, selection, settings, device, mapper, augmented)
     if by_layer:
         probe = _with_record(probe, training={**probe.record.training, "auroc_by_layer": by_layer})
     # The rows left out are no test evidence either: they would outnumber their share of the test split.
     probe = replace(probe, seen=seen_hashes(row for row in given.rows if row.split != "test"))
-    return _set_thresholds(probe, store, calibration, settings, device)
+    return _set_thresholds(probe, store, calibration, settings, device, augmented)
+
+
+def augmented_for(store: Store, settings: TrainConfig, device: str | None, mapper: Mapper = map) -> Store | None:
+    """The rows that `fit` adds to this store's. A linear probe that is solved exactly takes none."""
+    recipe = recipe_for(settings)
+    if recipe.exact_linear and build(settings.arch, [0], 1, settings.arch_options).linear:
+        return None
+    asked = "augment" in (settings.recipe_options or {})
+    return augmented_store(
+        store, recipe.augment, device, mapper, None if asked else partial(_quick_auroc, store, device)
+    )
+
+
+def _quick_auroc(store: Store, device: str | None) -> float:
+    """A quick probe's AUROC on a quarter of the train rows. Validation rows are left for thresholds and promises."""
+    train = _of_split(store, "train")
+    folds = fold_numbers(family_numbers(train.rows), thresholds.labels_of(train.rows), 4, seed=0)
+    held = [row for row, fold in zip(train.rows, folds, strict=True) if not fold]
+    fitted = train.select([row for row, fold in zip(train.rows, folds, strict=True) if fold])
+    if any(len({row.label for row in rows}) < 2 for rows in (held, fitted.rows)):
+        return 1.0
+    quick = TrainConfig(recipe="fast", recipe_options={"evidence": True}, seeds=2)
+    probe = _train_seeds(fitted, held, quick, device, map)
+    return metrics.auroc(_logits(probe, fitted, held, device).mean(1), thresholds.labels_of(held))
 
 
 def with_text(store: Store) -> Store:
@@ -75,11 +108,16 @@ def swap(probe: Probe, aggregation: str, store: Store, settings: TrainConfig, de
     store = with_text(store.select(layers=record.source.layers))
     selection, calibration = plan_validation(store.rows, settings)
     probe = _select_seeds(probe, [each.seed for each in record.seeds], store, selection, settings, device)
-    return _set_thresholds(probe, store, calibration, settings, device)
+    return _set_thresholds(probe, store, calibration, settings, device, augmented_for(store, settings, device))
 
 
 def _set_thresholds(
-    probe: Probe, store: Store, calibration: list[Row], settings: TrainConfig, device: str | None
+    probe: Probe,
+    store: Store,
+    calibration: list[Row],
+    settings: TrainConfig,
+    device: str | None,
+    augmented: Store | None,
 ) -> Probe:
     """Set the threshold on the validation rows, and for a probe of responses that of a live monitor."""
     rows = [row for row in store.rows if row.split == "validation"]
@@ -87,8 +125,12 @@ def _set_thresholds(
     if thresholds.mostly_responses([row for row in store.rows if row.split != "test"], store):
         with deterministic(pick_device(device)):
             peaks = thresholds.peak_logits(probe, store.select(rows), pick_device(device))
+    added = None
+    if augmented is not None and len(held := with_negative_prefixes(_of_split(augmented, "validation"))):
+        with deterministic(pick_device(device)):
+            added = held.rows, probe.seed_logits(held.stream(), held.rows, pick_device(device)).mean(1)
     record = thresholds.with_thresholds(
-        probe.record, rows, logits, peaks, settings.weights, settings.max_fpr, calibration
+        probe.record, rows, logits, peaks, settings.weights, settings.max_fpr, calibration, added
     )
     thresholds.warn_of_low_recall(record)
     return replace(probe, record=record)
@@ -108,12 +150,17 @@ def _auroc_by_layer(
 
 
 def _train_seeds(
-    store: Store, selection: list[Row], settings: TrainConfig, device: str | None, mapper: Mapper
+    store: Store,
+    selection: list[Row],
+    settings: TrainConfig,
+    device: str | None,
+    mapper: Mapper,
+    augmented: Store | None = None,
 ) -> Probe:
-    train = store.select([row for row in store.rows if row.split == "train"])
+    train = _of_split(store, "train")
     recipe, scaler = recipe_for(settings), fit_scaler(train)
-    extended = train.select([*train.rows, *stitched(train, recipe.long_rows, seed=settings.seed).rows])
-    seeds, network = SeedSweep(extended, scaler, settings, recipe, device).run(mapper)
+    examples = _examples(train, augmented and _of_split(augmented, "train"), settings)
+    seeds, network = SeedSweep(examples, scaler, settings, recipe, device).run(mapper)
     record = ProbeRecord(
         source=store.source,
         width=len(scaler.scale),
@@ -129,10 +176,28 @@ def _train_seeds(
             "seed": settings.seed,
             "train_rows": len(train),
             "validation_rows": len(selection),
+            "augmented_rows": len(augmented or ()),
         },
     )
     seen = seen_hashes(row for row in store.rows if row.split != "test")
     return _select_seeds(Probe(record, network, scaler, seen), seeds, store, selection, settings, device)
+
+
+def _examples(train: Store, augmented: Store | None, settings: TrainConfig) -> Excerpts:
+    """What the network learns from. An excerpt scores as its whole row would only if the aggregation keeps a peak."""
+    recipe = recipe_for(settings)
+    cut = recipe.evidence and isinstance(build(settings.arch, [0], 1, settings.arch_options).aggregation, Max)
+    marks = {key: found.mark for key, found in find_evidence(train.rows).items()} if cut else {}
+    examples = around_evidence(train, marks) + whole_rows(stitched(train, recipe.long_rows, seed=settings.seed))
+    if augmented is None:
+        return examples
+    return examples + (
+        around_evidence(augmented, own_marks(augmented), LONGEST_NEGATIVE) if cut else whole_rows(augmented)
+    )
+
+
+def _of_split(store: Store, split: Split) -> Store:
+    return store.select([row for row in store.rows if row.split == split])
 
 
 def _select_seeds(

@@ -3,17 +3,17 @@
 import numpy as np
 import torch
 
-from probeline.activations.store.store import Store
 from probeline.architectures import Architecture
 from probeline.data.splits import family_numbers
 from probeline.nn import Scaler
+from probeline.training.excerpts import Excerpts
 
 STRENGTHS = (1e-3, 1e-2, 1e-1, 1.0, 10.0, 100.0, 1000.0)
 """Candidates for scikit-learn's `C`, on standardised row means. They are tried until the loss rises."""
 FOLDS = 5
 
 
-def solve_linear(network: Architecture, scaler: Scaler, train: Store) -> None:
+def solve_linear(network: Architecture, scaler: Scaler, train: Excerpts) -> None:
     """Set the weights of `network`, which has one seed. Cross-validation on the training rows picks the penalty."""
     from sklearn.linear_model import LogisticRegression
     from sklearn.metrics import log_loss

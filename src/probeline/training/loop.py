@@ -147,7 +147,7 @@ def train_network(
     )
     dropout = Dropout(recipe.dropout, max_tokens, tokens, random.spawn(1)[0])
     step = _adamw(network.train(), recipe)
-    order = islice(batches(tokens.store.rows, recipe.batch_rows, random), steps)
+    order = islice(batches(tokens.examples.rows, recipe.batch_rows, random), steps)
     parts = _micro_batches(order, tokens.lengths, max_tokens)
 
     def load(part: MicroBatch) -> tuple[MicroBatch, Tensor | None]:

@@ -37,6 +37,10 @@ class Recipe:
     """The weight of a loss on single windows, where the aggregation keeps a peak."""
     long_rows: Count = 0
     """How many long training rows to stitch from the short ones."""
+    augment: Annotated[float, Field(ge=0, le=10)] = 0.0
+    """How many tokens of augmented rows to add, as a multiple of the usual number."""
+    evidence: bool = False
+    """Where the aggregation keeps a peak, train on a positive's marks, or on where it differs from a matched row."""
 
 
 FAST = Recipe(
@@ -52,7 +56,7 @@ FAST = Recipe(
     members=2,
     slim=True,
 )
-ROBUST = replace(FAST, fewest_steps=600, members=MOST_SEEDS, token_loss=1.5)
+ROBUST = replace(FAST, fewest_steps=600, members=MOST_SEEDS, token_loss=1.5, augment=1.0, evidence=True)
 PAPER = Recipe(seeds=100, learning_rate=1e-4, weight_decay=3e-3, epochs=1000, batch_rows=None)
 RECIPES = {"robust": ROBUST, "fast": FAST, "paper": PAPER}
 

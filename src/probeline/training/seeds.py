@@ -9,10 +9,10 @@ import torch
 from probeline._util.hardware import pick_device
 from probeline._util.jobs import Mapper
 from probeline._util.progress import progress
-from probeline.activations.store.store import Store
 from probeline.architectures import Architecture, build
 from probeline.nn import Scaler
 from probeline.training.config import MOST_SEEDS, TrainConfig
+from probeline.training.excerpts import Excerpts
 from probeline.training.linear import solve_linear
 from probeline.training.loop import count_steps, deterministic, train_network
 from probeline.training.recipes import Recipe
@@ -25,7 +25,7 @@ SEEDS_PER_GROUP = 10
 class SeedSweep:
     """Trains every seed of one architecture. Each group of seeds is one job, which a cluster can run."""
 
-    train: Store
+    train: Excerpts
     scaler: Scaler
     settings: TrainConfig
     recipe: Recipe

@@ -16,6 +16,8 @@ from probeline.probe.probe import Probe
 from probeline.probe.record import OperatingPoint, ProbeRecord, Promise, ThresholdRule
 from probeline.training.promise import CONFIDENCE, promised_threshold
 
+ScoredRows = tuple[Sequence[Row], np.ndarray]
+
 
 def labels_of(rows: Sequence[Row]) -> np.ndarray:
     return np.array([row.label for row in rows])
@@ -26,14 +28,16 @@ def costs_of(rows: Sequence[Row], weights: metrics.ErrorWeights) -> np.ndarray:
 
 
 def fit_threshold(
-    values: np.ndarray, rows: Sequence[Row], weights: metrics.ErrorWeights | None
+    values: np.ndarray, rows: Sequence[Row], weights: metrics.ErrorWeights | None, augmented: ScoredRows | None = None
 ) -> tuple[float, ThresholdRule]:
     """The threshold with the lowest weighted error, for one value of each row, and the rule that set it.
 
     `weights` of None are the defaults. If those flag next to nothing, the threshold drops to `FALLBACK_FPR`.
+    `augmented` rows count towards the error, as one more set of each class.
     """
     positive = labels_of(rows) == 1
-    threshold, _ = metrics.best_threshold(values, positive, costs_of(rows, weights or metrics.ErrorWeights()))
+    every, logits = ([*rows, *augmented[0]], np.concatenate([values, augmented[1]])) if augmented else (rows, values)
+    threshold, _ = metrics.best_threshold(logits, labels_of(every), costs_of(every, weights or metrics.ErrorWeights()))
     if weights is not None:
         return threshold, "given weights"
     lowered = with_fallback(threshold, values, positive)
@@ -48,6 +52,7 @@ def with_thresholds(
     weights: metrics.ErrorWeights | None,
     max_fpr: float | None = None,
     calibration: Sequence[Row] = (),
+    augmented: ScoredRows | None = None,
 ) -> ProbeRecord:
     """The record with its thresholds set, and with their misses and false alarms on `rows`.
 
@@ -55,15 +60,17 @@ def with_thresholds(
     """
     position = {row.key: at for at, row in enumerate(rows)}
 
-    def fitted(values: np.ndarray) -> tuple[float, OperatingPoint]:
+    def fitted(values: np.ndarray, augmented: ScoredRows | None = None) -> tuple[float, OperatingPoint]:
         if max_fpr is None:
-            threshold, rule = fit_threshold(values, rows, weights)
+            threshold, rule = fit_threshold(values, rows, weights, augmented)
         else:
             negatives = values[[position[row.key] for row in calibration]]
             threshold, rule = promised_threshold(negatives, calibration, max_fpr), "promise"
+            if augmented:
+                threshold = max(threshold, _cut_above(augmented[1][labels_of(augmented[0]) == 0], max_fpr))
         return threshold, operating_point(values >= threshold, rows, rule)
 
-    threshold, point = fitted(logits.astype(float))
+    threshold, point = fitted(logits.astype(float), augmented)
     peak_threshold, peak_point = (None, None) if peaks is None else fitted(peaks)
     used, error = weights or metrics.ErrorWeights(), None
     if {row.label for row in rows} == {0, 1}:
@@ -78,6 +85,13 @@ def with_thresholds(
         weights=used,
         validation_error=error,
     )
+
+
+def _cut_above(negatives: np.ndarray, share: float) -> float:
+    """The lowest threshold that flags at most this share of the logits."""
+    if not len(negatives):
+        return -np.inf
+    return float(np.nextafter(np.sort(negatives)[-1 - int(share * len(negatives))], np.inf))
 
 
 def operating_point(flagged: np.ndarray, rows: Sequence[Row], rule: ThresholdRule) -> OperatingPoint:

@@ -12,6 +12,7 @@ from probeline._util.hardware import fast_dtype, rounded_up
 from probeline.activations.store.store import Store
 from probeline.nn import Scaler
 from probeline.nn.segments import ranges
+from probeline.training.excerpts import Excerpts
 
 SAMPLE_VALUES = 1 << 23
 CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -35,10 +36,10 @@ def fit_scaler(store: Store) -> Scaler:
 class TokenSet:
     """Gives batches of scaled tokens. `memory` is the most gigabytes to keep on the device."""
 
-    def __init__(self, store: Store, scaler: Scaler, device: torch.device, memory: float | None = None) -> None:
-        self.store, self.device, self.dtype = store, device, fast_dtype(device)
-        self.lengths = store.lengths
-        self.labels = torch.tensor([row.label for row in store.rows], dtype=torch.float32, device=device)
+    def __init__(self, examples: Excerpts, scaler: Scaler, device: torch.device, memory: float | None = None) -> None:
+        self.examples, self.device, self.dtype = examples, device, fast_dtype(device)
+        self.lengths = examples.lengths
+        self.labels = torch.tensor([row.label for row in examples.rows], dtype=torch.float32, device=device)
         self.width = len(scaler.scale)
         self._scaler = Scaler(self.width).to(device)
         self._scaler.load_state_dict(scaler.state_dict())
@@ -46,7 +47,7 @@ class TokenSet:
         self._in_memory: Tensor | None = None
         size = int(self.lengths.sum()) * self.width * self.dtype.itemsize
         if size <= (_memory_budget(device) if memory is None else memory * 1e9):
-            self._in_memory = self._load(np.arange(len(store)))
+            self._in_memory = self._load(np.arange(len(examples)))
 
     @property
     def streamed(self) -> bool:
@@ -64,7 +65,7 @@ class TokenSet:
         """A long row's tokens, or those where `only` is true, as positions and new, padded tensors."""
         start = int(self._starts[row])
         pieces = (
-            self.store.read(row) if self._in_memory is None else [self._in_memory[start : start + self.lengths[row]]]
+            self.examples.read(row) if self._in_memory is None else [self._in_memory[start : start + self.lengths[row]]]
         )
         at = 0
         for piece in pieces:
@@ -86,7 +87,7 @@ class TokenSet:
         ends = self.lengths[rows].cumsum()
         total, cursor = int(ends[-1]), ends - self.lengths[rows]
         x = torch.empty(rounded_up(total), self.width, dtype=self.dtype, device=self.device)
-        for at, piece in self.store.select([self.store.rows[row] for row in rows]).stream():
+        for at, piece in self.examples.stream(rows):
             self._scaler(piece.to(self.device, self._scaling_dtype(piece)), out=x[cursor[at] : cursor[at] + len(piece)])
             cursor[at] += len(piece)
         x[total:] = 0

@@ -62,6 +62,20 @@ def locate(model: str, revision: str | None) -> tuple[Path, str, str | None]:
     return folder, model, folder.name
 
 
+def is_at_hand(model: str, revision: str | None) -> bool:
+    """Whether the model can be loaded without a download."""
+    if Path(model).is_dir():
+        return True
+
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        found = [try_to_load_from_cache(model, name, revision=revision) for name in (*CHECKPOINTS, *ADAPTER_WEIGHTS)]
+    except ValueError:  # It was a folder's path, and is no name on the Hub.
+        return False
+    return any(isinstance(path, str) for path in found)
+
+
 def model_files(folder: Path) -> ModelFiles:
     base, adapter = base_folder(folder), []
     given = [path for name in ADAPTER_WEIGHTS if (path := folder / name).is_file()][:1]

@@ -22,7 +22,7 @@ from probeline.activations.config import Rendering
 from probeline.activations.source import Source, as_recorded
 from probeline.activations.store.manifest import LOCK, MANIFEST, ROWS, SHARDS, Manifest
 from probeline.activations.store.row_file import RowFile, keys_of, load_rows, parse_row, save_rows
-from probeline.activations.store.shards import Shards
+from probeline.activations.store.shards import Place, Shards
 from probeline.activations.tokens import in_roles
 from probeline.data import Row
 from probeline.data.readers.sources import is_store_folder
@@ -106,9 +106,13 @@ class Store:
             return pieces
         return _kept_tokens(pieces, in_roles(self.shards.table(self._keys[index]), self.source.roles or ()))
 
+    def place(self, index: int) -> Place:
+        """Where a row starts on disk. Rows are fastest to read in this order."""
+        return self.shards.places[self._keys[index]][0]
+
     def reading_order(self) -> list[int]:
         """The rows' indices as they lie on disk."""
-        return sorted(range(len(self)), key=lambda i: self.shards.places[self._keys[i]][0])
+        return sorted(range(len(self)), key=self.place)
 
     def stream(self, *, first_only: bool = False) -> Iterator[tuple[int, Tensor]]:
         """Every row's index with each of its pieces, in the order that is fastest to read."""

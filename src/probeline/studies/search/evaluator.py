@@ -25,6 +25,7 @@ from probeline.studies.search.process import JobResult, Runner
 from probeline.studies.search.sandbox import in_hash_order, sandbox_copy
 from probeline.studies.search.trials import Candidate, Trial, TrialFailed, failed_trial
 from probeline.training.config import TrainConfig
+from probeline.training.fitting import augmented_for
 
 MOST_WORKERS, FEW_NEGATIVES = 4, 200
 
@@ -77,6 +78,9 @@ class Evaluator:
             )
         self._fitted = store.select([*(row for row in store.rows if row.split == "train"), *for_threshold])
         self._groups = left_out_groups(self._fitted.rows, parts)
+        # Extracted here, the augmented rows wait in the cache, and cost no candidate its time or memory.
+        for fitted in (store, *map(self._without, [set(), *self._groups])):
+            augmented_for(fitted, self.training, device, mapper)
         left_out = set[str | None]().union(*self._groups)
         stores = {KNOWN: [with_long_rows(store.select(part), settings) for part in parts]}
         if shifter:
@@ -157,6 +161,9 @@ class Evaluator:
             for at, (name, store) in enumerate(self._scored.items())
         }
         return sandbox_copy(self._fitted, self.scratch / "train", labels=True), scored
+
+    def _without(self, left_out: set[str]) -> Store:
+        return self._fitted.select([row for row in self._fitted.rows if row.dataset not in left_out])
 
     def _job(self, candidate: Candidate, training: TrainConfig, left_out: set[str]) -> TrialJob:
         fitted, scored = (self._fitted, self._scored) if candidate.text is None else self._copies
