@@ -14,7 +14,9 @@ def parse(line):
     return make_app().parse_args(shlex.split(line, comments=True), exit_on_error=False, print_error=False)
 
 
-def test_every_command_in_the_docs_parses():
+def test_every_command_in_the_docs_parses(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("serve.toml").touch()
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]
     blocks = [
         block for page in pages for block in re.findall(r"```(?:sh|bash)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
