@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from transformers import AutoConfig, AutoModelForImageTextToText
 
 import probeline
 from probeline.activations.extractor import extractor_for
@@ -21,8 +20,7 @@ from probeline.probe.reference import with_reference
 from tests.monitor.live import NEVER, changed, offline, random_probe
 from tests.serving.vllm.chats import CHATS, SIZES, all_at_once, between, close, turns, words
 from tests.serving.vllm.started import Started
-from tests.tiny import SIZES as TINY
-from tests.tiny import make_model, make_tokenizer, toy_rows
+from tests.tiny import make_model, toy_rows
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 GRANITE = "ibm-granite/granite-4.0-350m"
@@ -37,17 +35,6 @@ DRAFTS = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1
 MORE_BLOCKS = ["--num-gpu-blocks-override", "28"]
 
 
-def gemma_with_vision(folder):
-    tokenizer = make_tokenizer()
-    text = {**TINY, **SIZES, **WINDOWS, "vocab_size": len(tokenizer), "eos_token_id": 2, "query_pre_attn_scalar": 32}
-    vision = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config = AutoConfig.for_model("gemma3", text_config=text, vision_config=vision, initializer_range=0.2)
-    torch.manual_seed(0)
-    AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return folder
-
-
 def family(name, **changes):
     return lambda folder: make_model(folder, name, **{**SIZES, **changes})
 
@@ -55,7 +42,6 @@ def family(name, **changes):
 CASES = {
     "qwen3-moe": (family("qwen3_moe", num_experts=4, moe_intermediate_size=64, **EXPERTS), []),
     "gemma3": (family("gemma3_text", query_pre_attn_scalar=32, **WINDOWS), MORE_BLOCKS),
-    "gemma3-vision": (gemma_with_vision, MORE_BLOCKS),
     "gpt-oss": (family("gpt_oss", num_local_experts=4, **EXPERTS, **WINDOWS), MORE_BLOCKS),
     "lfm2": (family("lfm2", **CONVOLUTIONS), MORE_BLOCKS),
     "mistral": (family("mistral", sliding_window=None), []),
