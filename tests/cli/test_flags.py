@@ -16,7 +16,8 @@ def parse(line):
 
 def test_every_command_in_the_docs_parses(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("serve.toml").touch()
+    settings = re.search(r"```toml\n(.*?)```", (ROOT / "docs/deployment.md").read_text("utf-8"), re.DOTALL)
+    Path("serve.toml").write_text(settings[1])
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]
     blocks = [
         block for page in pages for block in re.findall(r"```(?:sh|bash)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
