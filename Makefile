@@ -8,7 +8,7 @@ demo: .venv/base
 	$(BIN)/probeline demo
 
 test: .venv/dev
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-litellm: .venv/dev .venv-litellm/ready
 	tests/serving/vllm/isolated $(BIN)/pytest tests/serving/through_litellm.py
