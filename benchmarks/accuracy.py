@@ -1,6 +1,6 @@
 """The default probe on test rows, as means over --seed 0 to 4. Run it once the recipe is settled.
 
-python -m benchmarks.accuracy DATA... [--shifted ROWS] [--apart SET]    # rows or stores
+python -m benchmarks.accuracy DATA... [--apart SET]    # rows or stores
 """
 
 import argparse
@@ -9,12 +9,11 @@ from pathlib import Path
 import numpy as np
 
 import probeline
-from benchmarks.common import logits, split, stored, table
+from benchmarks.common import split, stored, table
 from benchmarks.recipe import RUNS, cells
-from probeline.training.thresholds import labels_of
 
 
-def figures(probe, store, shifted, apart):
+def figures(probe, store, apart):
     test = split(store, "test")
     found = probeline.evaluate(probe, store)
     yield "weighted error", found.probes[0].weighted_error
@@ -25,22 +24,16 @@ def figures(probe, store, shifted, apart):
     yield "AUROC", found.probes[0].auroc
     yield "AUROC, text baseline", found.baseline.auroc
     yield from ((f"errors in {name}", each["rate"]) for name, each in found.to_dict()["probes"][0]["sets"].items())
-    if shifted:
-        flagged, labels = logits(probe, shifted) >= probe.threshold, labels_of(shifted.rows)
-        yield "shifted rows, false alarms", flagged[labels == 0].mean()
-        yield "shifted rows, misses", 1 - flagged[labels == 1].mean()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="+", type=Path)
-    parser.add_argument("--shifted", type=Path, help="a store of test rows from benchmarks.shifts")
     parser.add_argument("--apart", help="a set to leave out of a second weighted error")
     args = parser.parse_args()
-    shifted = args.shifted and probeline.Store.open(args.shifted)
     for path in args.data:
         store = stored(path)
-        runs = [dict(figures(probeline.train(store, seed=at), store, shifted, args.apart)) for at in range(RUNS)]
+        runs = [dict(figures(probeline.train(store, seed=at), store, args.apart)) for at in range(RUNS)]
         values = np.array([list(run.values()) for run in runs])
         each = (", ".join(f"{100 * value:.2f}" for value in column) for column in values.T)
         table(

@@ -77,7 +77,7 @@ if __name__ == "__main__":
     folder = Path(sys.argv[1] if len(sys.argv) > 1 else SCRATCH.name)
     rows = [row for row in demo_rows() if row["dataset"].startswith("short")]
     base = probeline.extract(rows, folder / "base.store", model=MODEL)
-    probe = probeline.train(base)
+    probe = probeline.train(base, recipe_options={"augment": 0})
     lines = [line("its own", probe, probe, base, base)]
     for name, make in {"lora": lambda place: lora(place, 30, 1e-3), "int4": lambda place: rounded(place, 4)}.items():
         model = str(folder / name if (folder / name).exists() else make(folder / name))

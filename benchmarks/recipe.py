@@ -1,6 +1,6 @@
-"""What each part of the default recipe is worth, on validation rows. No test row is read.
+"""What each part of the recipe is worth without augmented rows, on validation rows. No test row is read.
 
-python -m benchmarks.recipe STORE SHIFTED CONCEPT...    # SHIFTED is a store of rows from benchmarks.shifts
+python -m benchmarks.recipe STORE SHIFTED CONCEPT...    # SHIFTED is a store of rows from benchmarks.long_rows
 """
 
 import argparse
@@ -28,6 +28,10 @@ VARIANTS = {
     "32 stitched long rows in training": {"recipe_options": {"long_rows": 32}},
     "fast": {"recipe": "fast"},
 }
+
+
+def train(store, recipe_options=None, **options):
+    return probeline.train(store, recipe_options={"augment": 0, **(recipe_options or {})}, **options)
 
 
 def as_fitted(probe, validation):
@@ -79,7 +83,7 @@ def rates(probe, rule, validation, shifted):
 
 def area(store, **options):
     held = split(store, "validation")
-    return metrics.auroc(logits(probeline.train(store, **options), held), labels_of(held.rows))
+    return metrics.auroc(logits(train(store, **options), held), labels_of(held.rows))
 
 
 def cells(runs):
@@ -91,7 +95,7 @@ def cells(runs):
 def rows(store, shifted, concepts):
     validation = split(store, "validation")
     for name, options in VARIANTS.items():
-        probes = [probeline.train(store, seed=at, **options) for at in range(RUNS)]
+        probes = [train(store, seed=at, **options) for at in range(RUNS)]
         areas = [[np.mean([area(each, seed=at, **options) for each in concepts])] for at in range(RUNS)]
         yield name, *cells([rates(each, as_fitted, validation, shifted) for each in probes]), *cells(areas)
         for name, rule in ({} if options else RULES).items():
