@@ -43,7 +43,7 @@ def scripted(store, tmp_path, monkeypatch):
             return {"logits": [1.0 if row.label != err else -1.0 for row, err in zip(rows, errs, strict=True)]}
 
         monkeypatch.setattr(TrialJob, "run", answer)
-        monkeypatch.setattr("probeline.studies.search.run.finish", lambda *given: given[-1].touch() or [])
+        monkeypatch.setattr("probeline.studies.search.run.finish", lambda *given: given[3].touch() or [])
         return probeline.search(store, tmp_path, **{"trials": 1, **SMALL, **options})
 
     return run
