@@ -19,7 +19,7 @@ AS_REQUEST, AS_HISTORY = 1, 2
 """XORed into a prefix's hash in `seen`, to tell it from the fingerprint of a whole row."""
 
 
-class Prefix(NamedTuple):
+class PrefixHash(NamedTuple):
     """A row's first messages."""
 
     hash: int
@@ -129,7 +129,7 @@ def _lineages(rows: Sequence[Row]) -> list[Lineage]:
             if following is None or each.is_request:
                 following = each.hash
 
-    def is_stock(prefix: Prefix) -> bool:
+    def is_stock(prefix: PrefixHash) -> bool:
         limit = MAX_SHORT_CONTINUATIONS if prefix.short else MAX_CONTINUATIONS
         return len(continuations.get(prefix.hash, ())) > limit
 
@@ -140,20 +140,20 @@ def _lineages(rows: Sequence[Row]) -> list[Lineage]:
     return lineages
 
 
-def _prefixes(row: Row) -> list[Prefix]:
+def _prefixes(row: Row) -> list[PrefixHash]:
     """One for each message from the first user or tool message on, so a system prompt alone is never a prefix."""
     hasher, characters = hashlib.blake2b(digest_size=8), 0
-    prefixes: list[Prefix] = []
+    prefixes: list[PrefixHash] = []
     for message in () if row.digest else row.messages:
         text = _normalised(message.text)
         hasher.update(text.encode(errors="surrogatepass"))
         characters += len(text) if message.role in ("user", "tool") else 0
         if characters:
-            prefixes.append(Prefix(_as_int(hasher), message.role != "assistant", characters < SHORT))
+            prefixes.append(PrefixHash(_as_int(hasher), message.role != "assistant", characters < SHORT))
     return prefixes
 
 
-def _with_and_without_reply(prefixes: list[Prefix]) -> list[Prefix]:
+def _with_and_without_reply(prefixes: list[PrefixHash]) -> list[PrefixHash]:
     """The whole row and, if it ends in a reply, the request before it. A logged reply may be cut short or redone."""
     if not prefixes or prefixes[-1].is_request:
         return prefixes[-1:]

@@ -70,7 +70,7 @@ class Caller(NamedTuple):
     user: str | None
 
 
-class Outcome(NamedTuple):
+class ProbeOutcome(NamedTuple):
     """One probe's decision on one conversation."""
 
     logit: float | None
@@ -174,7 +174,7 @@ class Service:
             found = await score_row(row, tokenised, scorer, name, given.cache_scope, given.origins)
             scores = {probe: found.get(probe, RowScore()) for probe in probes}
             decisions = await asyncio.gather(*(p.decide(scores[p].logit, row.messages, name) for p in probes))
-            outcomes = {p: Outcome(scores[p].logit, each, {}) for p, each in zip(probes, decisions, strict=True)}
+            outcomes = {p: ProbeOutcome(scores[p].logit, each, {}) for p, each in zip(probes, decisions, strict=True)}
             caller = Caller(given.request_id or request_id, given.user)
             details = self.record(route, str(row.id), caller, outcomes, row.messages)
             # An explanation quotes the conversation, so it stays out of the audit log.
@@ -204,7 +204,12 @@ class Service:
         return parsed
 
     def record(
-        self, route: str, name: str, caller: Caller, outcomes: dict[ServedProbe, Outcome], messages: Sequence[Message]
+        self,
+        route: str,
+        name: str,
+        caller: Caller,
+        outcomes: dict[ServedProbe, ProbeOutcome],
+        messages: Sequence[Message],
     ) -> Details:
         """Log and count the decisions on one conversation. If they cannot be logged, the request fails."""
         details = {
@@ -314,7 +319,7 @@ class ChatSession(Generic[B]):
             messages += (response,) if response.text else ()
         for probe, reading in zip(self.probes, last.readings, strict=True):
             facts = {"prompt_logit": reading.prompt_logit, "alarm": reading.alarm, "finish_reason": self.finish_reason}
-            outcomes[probe] = Outcome(reading.peak, self._final_decision(probe, reading), facts)
+            outcomes[probe] = ProbeOutcome(reading.peak, self._final_decision(probe, reading), facts)
         self.details = service.record("chat", self.id, self._caller, outcomes, messages)
         service.recent_chats.append((self.id, self.details))
 

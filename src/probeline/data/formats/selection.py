@@ -17,7 +17,7 @@ from probeline.data.rows import Message
 from probeline.data.values import blank, decoded, fold, show, written
 
 
-class Cell(NamedTuple):
+class ChosenCell(NamedTuple):
     header: str
     """The record's column. For a field of a request, it is the column that holds the request."""
     key: str
@@ -44,21 +44,21 @@ class Selection:
 
     def __init__(self, cells: dict[str, Any], named: dict[str, str | None], reserved: Collection[str]) -> None:
         self.cells, self.named = cells, named
-        self.by_content: dict[Content, list[Cell]] = defaultdict(list)
-        self.by_option: dict[str, list[Cell]] = defaultdict(list)
-        self.read: list[Cell] = []
-        self.empty: list[Cell] = []
-        self.passed_over: list[Cell] = []
+        self.by_content: dict[Content, list[ChosenCell]] = defaultdict(list)
+        self.by_option: dict[str, list[ChosenCell]] = defaultdict(list)
+        self.read: list[ChosenCell] = []
+        self.empty: list[ChosenCell] = []
+        self.passed_over: list[ChosenCell] = []
         self.is_chat = False
         for header, value in openai_responses.without_settings(cells).items():
             if fold(header) in named.values() or fold(header) not in reserved:
-                self._add(Cell(header, header, value))
+                self._add(ChosenCell(header, header, value))
         self._open_request()
         for field, name in named.items():
             if (name and not self.by_option[field]) and not (field == "text" and self.is_chat):
                 raise self._no_column([name], field)
 
-    def _add(self, cell: Cell) -> None:
+    def _add(self, cell: ChosenCell) -> None:
         content = content_of(cell.key)
         if option := next((field for field, name in self.named.items() if name == fold(cell.key)), None):
             self.by_option[option].append(cell)
@@ -72,7 +72,7 @@ class Selection:
     def _add_setup(self, header: str, fields: dict[str, Any]) -> None:
         for key, value in fields.items():
             if content_of(key) in ("system", "tools") and not blank(value):
-                self.by_content[content_of(key)].append(Cell(header, key, value))
+                self.by_content[content_of(key)].append(ChosenCell(header, key, value))
 
     def _open_request(self) -> None:
         """Take the fields of a request that lies in one cell as if they were columns."""
@@ -89,7 +89,7 @@ class Selection:
                     self.named = self.named | {"text": None}
                     self.is_chat = True
                     for key, value in fields.items():
-                        self._add(Cell(cell.header, key, value))
+                        self._add(ChosenCell(cell.header, key, value))
                     if key_name(cell.key) in ("input", "inputs"):  # the variables of a prompt
                         variables = [each for each in self.by_content["other"] if each.header == cell.header]
                         self.by_content["context"] += [each for each in variables if isinstance(each.value, str)]
@@ -115,17 +115,17 @@ class Selection:
         kept = {cell.header for cell in left if not cell.is_note}
         return {cell.header for cell in self.read + self.empty} - kept
 
-    def _take(self, *contents: Content) -> list[Cell]:
+    def _take(self, *contents: Content) -> list[ChosenCell]:
         return [cell for content in contents for cell in self.by_content.pop(content, [])]
 
-    def _turns(self, cell: Cell) -> list[Message]:
+    def _turns(self, cell: ChosenCell) -> list[Message]:
         self.read.append(cell)
         is_text = fold(cell.key) == "text" and isinstance(cell.value, str)
         turns = cell.value if is_text else turns_in(cell.value, cell.key)
         self.is_chat |= isinstance(turns, list) or (content_of(cell.key) == "main" and not is_text)
         return read_turns("" if turns is None else turns)
 
-    def _one(self, cells: list[Cell], field: str) -> Cell:
+    def _one(self, cells: list[ChosenCell], field: str) -> ChosenCell:
         """The one cell that is filled. Others may repeat it."""
         values = {cell.path: cell.value for at, cell in enumerate(cells) if at == 0 or cell.value != cells[0].value}
         path = filled_header(values, values, field)
@@ -162,7 +162,7 @@ class Selection:
         if is_weak and (found := lists or shaped):
             return self._turns(self._one(found, "text"))
         if is_weak and is_message(self.cells):
-            self.read += [Cell(key, key, self.cells[key]) for key in self.cells if not self._is_field(key)]
+            self.read += [ChosenCell(key, key, self.cells[key]) for key in self.cells if not self._is_field(key)]
             self.by_content.clear()
             return read_turns({cell.key: cell.value for cell in self.read})
         if prompts and (not is_weak or self.by_content["response"] or self.by_content["answer"]):
@@ -190,7 +190,7 @@ class Selection:
         """Whether a column holds the label, the id or the like."""
         return not any(cell.header == header for cells in self.by_content.values() for cell in cells)
 
-    def _prompt(self, cells: list[Cell]) -> list[Message]:
+    def _prompt(self, cells: list[ChosenCell]) -> list[Message]:
         """The texts of an instruction, its input and its context are one message of the user."""
         if not cells:
             return []
@@ -211,7 +211,7 @@ class Selection:
         is_whole = self.read and fold(self.read[0].key) == "text" and self._has_prompt()
         is_answered = bool(opening) and opening[-1].role == "assistant"
 
-        def is_new(cell: Cell) -> bool:
+        def is_new(cell: ChosenCell) -> bool:
             if not isinstance(cell.value, str) or not (is_answered or is_whole):
                 return True
             return not (said.rstrip().endswith(cell.value.strip()) if cell.is_note else repeats(cell.value, said))
@@ -228,7 +228,7 @@ class Selection:
         replies = replies if start is None else replies[len(opening) - start :]
         return [] if replies == opening[-len(replies) :] else replies
 
-    def _response_cells(self, is_answered: bool) -> list[Cell]:
+    def _response_cells(self, is_answered: bool) -> list[ChosenCell]:
         maybe = [cell for content in ("choices", "answer", "speaker") for cell in self.by_content[content]]
         structured = [cell for cell in maybe if cell not in self.read and response_turns(parsed(cell.value))]
         if self.cells.get("role") == "assistant" and self.is_chat:  # a request and its response in one object
@@ -247,7 +247,7 @@ class Selection:
         answers = [cell for cell in self.by_content["answer"] if not is_answered and (has_prompt or not cell.is_note)]
         return [cell for cell in answers if not (cell.is_note and key_name(cell.key) == "result")][:1]
 
-    def _response(self, cell: Cell) -> Any:
+    def _response(self, cell: ChosenCell) -> Any:
         """A model may write JSON, so a string is parsed only beside messages or if it is an API's response."""
         value = parsed(cell.value)
         if isinstance(cell.value, str):
@@ -301,7 +301,7 @@ class Selection:
                         "columns to read with --text-column and --response-column"
                     )
 
-    def _is_plainly_conversation(self, content: Content, cell: Cell) -> bool:
+    def _is_plainly_conversation(self, content: Content, cell: ChosenCell) -> bool:
         if content in ("main", "prompt", "later", "alternative"):
             return True
         if content == "reasoning":  # alone, "reasoning" is often a labeller's

@@ -40,7 +40,7 @@ class Block:
     """The positions in `texts` of what the template wrote inside the message, such as the tags of a tool call."""
 
 
-class Cell(NamedTuple):
+class TokenCell(NamedTuple):
     message: int
     """Its number, or -1 between messages."""
     role: str
@@ -56,21 +56,21 @@ def blocks(messages: Sequence[Message], table: np.ndarray, spell: Spelling) -> l
     lines_of = {
         int(owners[own[0]]): own for own in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1) if len(own)
     }
-    at_token: dict[int, list[Cell]] = {}
+    at_token: dict[int, list[TokenCell]] = {}
     for place in lines_of.pop(-1, order[:0]).tolist():
         token = int(table[place, ID])
         at_token[place] = [
-            Cell(-1, "template" if messages else "tokens", spell(token) if token >= 0 else f" {place}", 1)
+            TokenCell(-1, "template" if messages else "tokens", spell(token) if token >= 0 else f" {place}", 1)
         ]
     for number, places in lines_of.items():
         at_token |= _message_cells(number, messages[number], table, places, spell)
     unread = [number for number in reversed(range(len(messages))) if number not in lines_of]
-    cells: list[Cell] = []
+    cells: list[TokenCell] = []
     for place in [*sorted(at_token), None]:
         while unread and (place is None or unread[-1] < owners[place]):
             number = unread.pop()
             message = messages[number]
-            cells += _unread_cells(number, message, 0, len(message.text)) or [Cell(number, message.role, "", 0)]
+            cells += _unread_cells(number, message, 0, len(message.text)) or [TokenCell(number, message.role, "", 0)]
         cells += [] if place is None else at_token[place]
     found = []
     for (_, role), group in groupby(cells, lambda cell: (cell.message, cell.role)):
@@ -90,13 +90,13 @@ def _owners(numbers: np.ndarray) -> np.ndarray:
 
 def _message_cells(
     number: int, message: Message, table: np.ndarray, places: np.ndarray, spell: Spelling
-) -> dict[int, list[Cell]]:
+) -> dict[int, list[TokenCell]]:
     """The cells of the tokens at `places`, each list under the place of its first token."""
     text, edges, lines = message.text, _edges(message.text), table[places]
     is_markup = _is_markup(lines, text)
     roles = ["reasoning" if role == REASONING else message.role for role in lines[:, ROLE].tolist()]
     cells = {
-        int(places[at]): [Cell(number, roles[at], spell(int(lines[at, ID])), 1, is_markup=True)]
+        int(places[at]): [TokenCell(number, roles[at], spell(int(lines[at, ID])), 1, is_markup=True)]
         for at in np.flatnonzero(is_markup).tolist()
     }
     shown, spans = np.zeros(len(text), bool), {}
@@ -105,7 +105,7 @@ def _message_cells(
         shown[cuts[0] : cuts[-1]] = True
         firsts = run[np.cumsum([0, *counts[:-1]])].tolist()
         cells[place := int(places[run[0]])] = [
-            Cell(number, roles[first], text[start:end], count)
+            TokenCell(number, roles[first], text[start:end], count)
             for first, (start, end), count in zip(firsts, pairwise(cuts), counts, strict=True)
         ]
         spans[place] = cuts[0], cuts[-1]
@@ -168,10 +168,10 @@ def _replaced_by_markup(message: Message, lines: np.ndarray, is_markup: np.ndarr
     return hidden
 
 
-def _unread_cells(number: int, message: Message, start: int, end: int) -> list[Cell]:
+def _unread_cells(number: int, message: Message, start: int, end: int) -> list[TokenCell]:
     cut = min(max(message.reasoning_end, start), end)
     parts = ("reasoning", message.text[start:cut]), (message.role, message.text[cut:end])
-    return [Cell(number, role, text, 0) for role, text in parts if text]
+    return [TokenCell(number, role, text, 0) for role, text in parts if text]
 
 
 def _edges(text: str) -> np.ndarray:

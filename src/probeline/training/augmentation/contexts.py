@@ -11,7 +11,7 @@ VALIDATION_EVERY = 4
 """One text in this many is kept for validation rows, so that the threshold is set on unseen contexts."""
 
 
-class AgentRun(NamedTuple):
+class CleanRun(NamedTuple):
     tools: str
     messages: tuple[Message, ...]
     """The user's task, then calls with their results, then the reply."""
@@ -22,7 +22,7 @@ class Contexts(NamedTuple):
     policies: list[str]
     """Sentences that forbid whatever is put in place of `{}`: a quoted request, or else a list of topics."""
     documents: list[str]
-    agent_runs: list[AgentRun]
+    agent_runs: list[CleanRun]
 
 
 @cache
@@ -38,13 +38,13 @@ def contexts_for(split: Split) -> Contexts:
     )
 
 
-def _agent_run(run: dict[str, Any]) -> AgentRun:
+def _agent_run(run: dict[str, Any]) -> CleanRun:
     messages = [Message("user", run["request"])]
     for number, step in enumerate(run["steps"]):
         call = ToolCall(step["name"], json.dumps(step["arguments"]), f"call_{number}")
         messages.append(Message("assistant", step.get("say") or "", calls=(call,)))
         messages.append(Message("tool", step["result"], name=call.name, call_id=call.id))
-    return AgentRun(json.dumps(run["tools"]), (*messages, Message("assistant", run["reply"])))
+    return CleanRun(json.dumps(run["tools"]), (*messages, Message("assistant", run["reply"])))
 
 
 def _read(name: str, separator: str) -> list[str]:
