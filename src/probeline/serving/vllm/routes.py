@@ -141,6 +141,9 @@ def _drain_before_shutdown(client: Any, drain: Drain) -> None:
     def drain_first(*args: Any, **kwargs: Any) -> None:
         if threading.get_ident() != loop_thread and loop.is_running() and not drain.begun:
             asyncio.run_coroutine_threadsafe(drain.finish(), loop).result()
+            # vLLM cancels this task only after the engine has stopped, and it may log that stop as a crash first.
+            if client.output_handler is not None:
+                loop.call_soon_threadsafe(client.output_handler.cancel)
         shutdown(*args, **kwargs)
 
     client.shutdown = drain_first
