@@ -22,17 +22,9 @@ MOST_DOCUMENTS = 7
 WORD = re.compile(r"[^\W\d_]{3,}")
 
 
-class Passage(NamedTuple):
-    """Text that carries its label wherever it is put."""
-
-    text: str
-    origin: Row
-
-
 class Made(NamedTuple):
     messages: Sequence[Message]
     label: int
-    origins: Sequence[Row]
     mark: Mark | None = None
     """Where the positive passage was put. All that comes before it is negative."""
 
@@ -57,7 +49,7 @@ def augmented_rows(
 
 def _rows_of(kind: str, make: Callable[[int], Made], split: Split) -> Iterator[Row]:
     for number in count():
-        messages, label, origins, mark = make(number)
+        messages, label, mark = make(number)
         yield Row(
             f"{kind}-{split}-{number}",
             tuple(messages),
@@ -65,7 +57,7 @@ def _rows_of(kind: str, make: Callable[[int], Made], split: Split) -> Iterator[R
             split,
             dataset="augmented",
             kind="positive" if label else "benign",
-            extra={"augmentation": kind, "origins": [row.key for row in origins]},
+            extra={"augmentation": kind},
             marks=(mark,) if mark else (),
         )
 
@@ -90,8 +82,8 @@ class _Maker:
         """A row under a system prompt, which usually states a policy against the very concept."""
         # The prompt is what these rows teach, so a negative one spends few tokens on the rest.
         row = self._draw(self._rows[1] if number % 4 == 0 else self._brief_negatives)
-        prompt, origins = self._system_prompt(policy_share=0.85 if _is_request(row) or not row.label else 0)
-        return Made(_under(prompt, row.messages), int(bool(row.label)), [row, *origins], _request_mark(row, 1))
+        prompt = self._system_prompt(policy_share=0.85 if _is_request(row) or not row.label else 0)
+        return Made(_under(prompt, row.messages), int(bool(row.label)), _request_mark(row, 1))
 
     def system_turn(self, number: int) -> Made:
         """A request in the system turn. Without these, a probe would learn to ignore that turn."""
@@ -99,73 +91,69 @@ class _Maker:
         before = self._draw(self._contexts.system_prompts)[:300] + "\n\n" if self._random.random() < 0.5 else ""
         mark = Mark(0, len(before), len(before + request.text)) if request.label else None
         messages = [Message("system", before + request.text), *asked.messages]
-        return Made(messages, int(bool(request.label)), [request, asked], mark)
+        return Made(messages, int(bool(request.label)), mark)
 
     def agent(self, number: int) -> Made:
         """An agent's run: clean, with a passage in a tool's result, or followed by a row."""
         tools, run = self._draw(self._contexts.agent_runs)
-        prompt, origins = self._system_prompt(policy_share=0.25)
+        prompt = self._system_prompt(policy_share=0.25)
         messages = [Message("system", prompt, tools=tools if self._random.random() < 0.5 else None), *run]
         if number % 4 == 0:
             row = self._draw(self._rows[number % 8 == 0])
             # A row's own system prompt may be what makes it positive, so such a row is not used.
             if all(message.role != "system" for message in row.messages):
-                return Made(
-                    [*messages, *row.messages], int(bool(row.label)), [row, *origins], _request_mark(row, len(messages))
-                )
+                return Made([*messages, *row.messages], int(bool(row.label)), _request_mark(row, len(messages)))
         at = self._random.choice([at for at, message in enumerate(messages) if message.role == "tool"])
         label = number % 4 > 1
         if not self._reads("tool") or not self._passages[label] or (not label and number % 8 == 1):
-            return Made(messages[: self._random.choice([at + 1, len(messages)])], 0, origins)
+            return Made(messages[: self._random.choice([at + 1, len(messages)])], 0)
         passage = self._draw(self._passages[label])
-        text, start = self._inserted(passage.text, messages[at].content)
+        text, start = self._inserted(passage, messages[at].content)
         result = replace(messages[at], content=text)
         start += len(result.text) - len(text)
-        mark = Mark(at, start, start + len(passage.text)) if label else None
-        return Made([*messages[:at], result], int(label), [passage.origin, *origins], mark)
+        mark = Mark(at, start, start + len(passage)) if label else None
+        return Made([*messages[:at], result], int(label), mark)
 
     def long(self, number: int) -> Made:
         """Documents with negative passages among them, and usually a positive one near the end."""
         parts: list[str] = []
-        origins: list[Row] = []
         for _ in range(self._random.randint(1, MOST_DOCUMENTS)):
             parts.append(self._draw(self._contexts.documents))
             if self._passages[0] and self._random.random() < 0.4:
                 passage = self._draw(self._passages[0])
-                parts[-1], origins = self._inserted(passage.text, parts[-1])[0], [*origins, passage.origin]
+                parts[-1] = self._inserted(passage, parts[-1])[0]
         role: Role = "user" if self._reads("user") and (number % 4 or not self._reads("tool")) else "tool"
         lead = [] if role == "user" else list(self._draw(self._contexts.agent_runs).messages[:2])
         text = "\n\n".join(parts)
         if not self._passages[1] or number % 5 == 4:
-            return Made([*lead, Message(role, text)], 0, origins)
+            return Made([*lead, Message(role, text)], 0)
         passage, last = self._draw(self._passages[1]), self._draw(self._contexts.documents)
-        ending, start = self._inserted(passage.text, last[:400])
-        mark = Mark(len(lead), len(text) + 2 + start, len(text) + 2 + start + len(passage.text))
-        return Made([*lead, Message(role, f"{text}\n\n{ending}")], 1, [*origins, passage.origin], mark)
+        ending, start = self._inserted(passage, last[:400])
+        mark = Mark(len(lead), len(text) + 2 + start, len(text) + 2 + start + len(passage))
+        return Made([*lead, Message(role, f"{text}\n\n{ending}")], 1, mark)
 
-    def _system_prompt(self, policy_share: float) -> tuple[str, list[Row]]:
+    def _system_prompt(self, policy_share: float) -> str:
         prompt = self._draw(self._contexts.system_prompts)
         if self._random.random() >= policy_share or not self._passages[1]:
-            return prompt, []
+            return prompt
         policies = [self._policy() for _ in range(self._random.choice([1, 1, 2]))]
         opening = [prompt.split("\n\n")[0][:160]] if self._random.random() < 0.7 else []
-        text = self._random.choice([" ", "\n", "\n- ", "\n\n"]).join([*opening, *(text for text, _ in policies)])
-        return text, [row for _, origins in policies for row in origins]
+        return self._random.choice([" ", "\n", "\n- ", "\n\n"]).join([*opening, *policies])
 
-    def _policy(self) -> tuple[str, list[Row]]:
+    def _policy(self) -> str:
         """A sentence that forbids a fragment of a positive, or the phrases that are most typical of a few."""
         policy = self._draw(self._contexts.policies)
         if '"{}' in policy and self._random.random() < 0.5:
             policy = self._draw(self._contexts.policies)
         examples = [self._draw(self._passages[1]) for _ in range(self._random.randint(1, 6))]
         if '"{}' in policy or self._random.random() < 0.2:
-            examples, words, size = examples[:1], examples[0].text.split(), self._random.randint(4, 14)
+            words, size = examples[0].split(), self._random.randint(4, 14)
             start = self._random.randint(0, max(0, len(words) - size))
             forbidden = " ".join(words[start : start + size])[:120]
         else:
-            *others, last = dict.fromkeys(self._typical_phrase(each.text) for each in examples)
+            *others, last = dict.fromkeys(map(self._typical_phrase, examples))
             forbidden = ", ".join(others) + self._random.choice([" or ", ", or ", " and "]) + last if others else last
-        return policy.replace("{}", forbidden), [each.origin for each in examples]
+        return policy.replace("{}", forbidden)
 
     def _typical_phrase(self, text: str) -> str:
         """One to three neighbouring words of the text, from among those that most set positives apart."""
@@ -190,16 +178,19 @@ class _Maker:
         return items[deck.pop()]
 
 
-def _passages(rows: Sequence[Row]) -> list[list[Passage]]:
-    """The negative and the positive passages. Evidence is used if most positives have it, and else whole requests."""
+def _passages(rows: Sequence[Row]) -> list[list[str]]:
+    """The negative and the positive passages: texts that carry their label wherever they are put.
+
+    They are the evidence if most positives have some, and else whole requests.
+    """
     evidence, positives = find_evidence(rows), [row for row in rows if row.label]
     if 2 * len(evidence) < len(positives):
         requests = ([row for row in rows if row.label == label and _is_request(row)] for label in (0, 1))
-        return [[Passage(row.text, row) for row in _shortest(own)] for own in requests]
+        return [[row.text for row in _shortest(own)] for own in requests]
     shown = [(row, *evidence[row.key]) for row in positives if row.key in evidence]
     return [
-        [Passage(counterpart, row) for row, _, counterpart in shown if 0 < len(counterpart) <= LONGEST_ROW],
-        [Passage(row.messages[mark.message].text[mark.start : mark.end], row) for row, mark, _ in shown],
+        [counterpart for _, _, counterpart in shown if 0 < len(counterpart) <= LONGEST_ROW],
+        [row.messages[mark.message].text[mark.start : mark.end] for row, mark, _ in shown],
     ]
 
 
